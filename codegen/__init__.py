@@ -1,0 +1,1 @@
+"""Lowering, the cost model and the emitters."""

@@ -1,0 +1,1 @@
+"""A tile-level DSL, compiler and autotuner for Huawei Ascend NPUs."""

@@ -1,0 +1,1 @@
+"""The intermediate representations. Private: only their text forms are offered to users."""
