@@ -1,0 +1,134 @@
+"""Vector work before it is legalised: blocks of dataflow over a tile in UB, the same for every architecture."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from tiledsl.dtypes import DType
+from tiledsl.errors import Span
+from tiledsl.ir.core import Buffer, Pipe, Work
+from tiledsl.ir.expr import ZERO, Expr
+
+Direction = Literal["rows", "cols"]
+
+
+@dataclass(frozen=True, slots=True)
+class Access:
+    """Lane `(r, c)` of a block is element `offset + r * row_stride + c * col_stride` of one page of `buffer`.
+
+    A stride of 0 broadcasts. The usual access has offset 0, a row stride of 0, 1 or the buffer's pitch and a column
+    stride of 0 or 1; transposed, strided, reversed and shifted tiles have others.
+
+    `window` is the range of columns that exist in the buffer, if not all do. Outside it the formula may leave the
+    buffer: a read must not follow it there and gives any value, and a write skips the lane.
+    """
+
+    buffer: Buffer
+    row_stride: int
+    col_stride: int
+    offset: Expr = ZERO
+    page: Expr = ZERO
+    window: tuple[Expr, Expr] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Read:
+    """Its dtype is the buffer's. `bool_` is one byte, 0 or 1."""
+
+    name: str
+    access: Access
+
+
+@dataclass(frozen=True, slots=True)
+class Splat:
+    """One number in every lane: a constant, a float argument by name, or an expression converted to `dtype`."""
+
+    name: str
+    dtype: DType
+    number: float | str | Expr
+
+
+@dataclass(frozen=True, slots=True)
+class Iota:
+    """The `i32` value `start + r` along rows, or `start + c` along columns."""
+
+    name: str
+    along: Direction
+    start: Expr
+
+
+@dataclass(frozen=True, slots=True)
+class Apply:
+    """An elementwise operation of the tile IR, giving `dtype`."""
+
+    name: str
+    dtype: DType
+    op: str
+    args: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Write:
+    access: Access
+    value: str
+
+
+@dataclass(frozen=True, slots=True)
+class Fold:
+    """Reduces an `f32` or `i32` value: along columns to one element a row, or along rows to one element a column.
+
+    The results are consecutive in `access`. The folds of one block all run the same way.
+    """
+
+    access: Access
+    op: Literal["sum", "max", "min"]
+    value: str
+    along: Direction
+
+
+Node = Read | Splat | Iota | Apply | Write | Fold
+
+
+@dataclass(frozen=True, slots=True)
+class Block:
+    """Evaluates `nodes` in order on `rows` by `cols` lanes: at least 1 each, and at most `capacity`.
+
+    Lanes may hold anything, NaN and poison included, where their result is not used. A block that reads and writes
+    one buffer does both at the same lane, reads first. `hoist` asks for full registers and a masked tail.
+    """
+
+    rows: Expr
+    cols: Expr
+    capacity: tuple[int, int]
+    nodes: tuple[Node, ...]
+    hoist: bool
+    span: Span
+
+    @property
+    def reads(self) -> tuple[Buffer, ...]:
+        return tuple(node.access.buffer for node in self.nodes if isinstance(node, Read))
+
+    @property
+    def writes(self) -> tuple[Buffer, ...]:
+        return tuple(node.access.buffer for node in self.nodes if isinstance(node, Write | Fold))
+
+
+@dataclass(frozen=True, slots=True)
+class Vector(Work):
+    """Blocks in order; each sees what the earlier ones wrote. Node names are unique within a block."""
+
+    blocks: tuple[Block, ...]
+    unroll: int
+
+    @property
+    def pipe(self) -> Pipe:
+        return Pipe.V
+
+    @property
+    def reads(self) -> tuple[Buffer, ...]:
+        return tuple(buffer for block in self.blocks for buffer in block.reads)
+
+    @property
+    def writes(self) -> tuple[Buffer, ...]:
+        return tuple(buffer for block in self.blocks for buffer in block.writes)
