@@ -1,0 +1,98 @@
+"""What a chip is: its cores, memories and rates, and what its architecture can do."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tiledsl.dtypes import DTYPES, DType, f8e4m3, f8e5m2
+
+FRACTAL = 16  # rows and columns of the result that the cube computes in one step
+
+
+@dataclass(frozen=True, slots=True)
+class Features:
+    """What passes may ask about an architecture. Source: the Ascend C guide of CANN asc-devkit 9.1.0."""
+
+    family: str
+    registers: bool  # vector work runs in registers; otherwise it is tensor calls on UB
+    direct_handoff: bool  # L0C to UB and UB to L1 exist; otherwise hand-offs go through GM
+    ub_reserved: int  # bytes at the top of UB that the vendor's calls use
+    l1_reserved: int
+    flags_per_pair: int
+    cross_core_flags: int
+    dtypes: frozenset[DType]
+
+
+FEATURES = {
+    3510: Features(
+        family="A5",
+        registers=True,
+        direct_handoff=True,
+        ub_reserved=0,
+        l1_reserved=0,
+        flags_per_pair=6,
+        cross_core_flags=11,
+        dtypes=frozenset(DTYPES),
+    ),
+    2201: Features(
+        family="A2/A3",
+        registers=False,
+        direct_handoff=False,
+        ub_reserved=8192,
+        l1_reserved=128,
+        flags_per_pair=6,
+        cross_core_flags=11,
+        dtypes=frozenset(DTYPES) - {f8e4m3, f8e5m2},
+    ),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Chip:
+    """One SKU. Memory sizes are whole, before `features` reserves any. Rates are bytes a cycle for one core.
+
+    `cube_depths` is the K of one cube step for elements of 1, 2 and 4 bytes. `vector_ddr_rate` is 0 where the
+    platform file gives vector cores no rate of their own. `path` is the platform file, if one was read.
+    """
+
+    name: str
+    arch: int
+    cube_cores: int
+    vector_cores: int
+    cube_mhz: int
+    vector_mhz: int
+    ub_bytes: int
+    l1_bytes: int
+    l0a_bytes: int
+    l0b_bytes: int
+    l0c_bytes: int
+    l2_bytes: int
+    cube_depths: tuple[int, int, int]
+    cube_ddr_rate: float
+    vector_ddr_rate: float
+    source: str
+    path: str | None = None
+
+    @property
+    def features(self) -> Features:
+        return FEATURES[self.arch]
+
+    def cube_depth(self, dtype: DType) -> int:
+        return self.cube_depths[min(dtype.size // 2, 2)]
+
+    def cube_flops(self, dtype: DType) -> float:
+        """The peak of all cube cores, in operations a second."""
+        return 2e6 * FRACTAL * FRACTAL * self.cube_depth(dtype) * self.cube_cores * self.cube_mhz
+
+    @property
+    def cube_bytes_per_s(self) -> float:
+        return 1e6 * self.cube_cores * self.cube_ddr_rate * self.cube_mhz
+
+    @property
+    def vector_bytes_per_s(self) -> float:
+        return 1e6 * self.vector_cores * self.vector_ddr_rate * self.vector_mhz
+
+    @property
+    def ini_bytes_per_s(self) -> float:
+        """The memory roof by the platform file. It is not what kernels reach: the cost table has that."""
+        return self.cube_bytes_per_s + self.vector_bytes_per_s
