@@ -1,0 +1,80 @@
+"""The `tiledsl` command. Each subcommand is a function in a module of its own, which imports what it needs when run."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from tiledsl.cli import output
+from tiledsl.errors import InputError, TiledslError
+
+# In the order of `--help`. Command `x` is the function `command` of `tiledsl/cli/x.py`.
+COMMANDS = ("run", "compile", "explain", "autotune", "export", "emulate", "profile", "soc", "calibrate", "doctor")
+
+_INTERRUPTED = 130
+_BROKEN_PIPE = 141
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"tiledsl {version('tiledsl')}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", help="Show the version.", callback=_show_version, is_eager=True)
+    ] = False,
+) -> None:
+    """Write, check and tune kernels for Huawei Ascend NPUs, with or without a card."""
+
+
+def _application() -> typer.Typer:
+    app = typer.Typer(
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+    )
+    app.callback()(_root)
+    for name in COMMANDS:
+        if importlib.util.find_spec(f"{__name__}.{name}"):
+            app.command(name)(importlib.import_module(f"{__name__}.{name}").command)
+    return app
+
+
+def _dispatch(arguments: list[str]) -> int:
+    try:
+        status = _application()(arguments or ["--help"], prog_name="tiledsl", standalone_mode=False)
+    except typer.TyperException as error:
+        command = [name for name in arguments[:1] if name in COMMANDS]
+        fix = f"see `{' '.join(['tiledsl', *command, '--help'])}`"
+        raise InputError(getattr(error, "format_message", error.__str__)(), fix) from None
+    return status if isinstance(status, int) else 0
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs one command and gives its exit status: 0, 1 for a failed check, 2 for bad input."""
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    with output.json_mode("--json" in arguments and {"-h", "--help"}.isdisjoint(arguments)):
+        try:
+            return _dispatch(arguments)
+        except TiledslError as error:
+            return output.fail(error)
+        except (KeyboardInterrupt, typer.Abort):
+            return _INTERRUPTED
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python complains as it flushes at exit
+            return _BROKEN_PIPE
+        except OSError as error:
+            place = f"{error.filename}: " if error.filename else ""
+            return output.fail(InputError(f"{place}{error.strerror or error}"))
+        except MemoryError:
+            return output.fail(InputError("this machine ran out of memory", "use a smaller shape"))

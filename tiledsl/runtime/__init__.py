@@ -1,0 +1,1 @@
+"""Builds emitted kernels, runs them on the emulator or a card, and checks what they compute."""
