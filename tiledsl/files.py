@@ -1,0 +1,281 @@
+"""Reading text and tables as people save them, and writing files whole or not at all."""
+
+from __future__ import annotations
+
+import codecs
+import csv
+import json
+import math
+import os
+import re
+import unicodedata
+from collections.abc import Collection, Generator, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from tiledsl.errors import InputError
+
+StrPath = str | os.PathLike[str]
+Row = tuple[int, list[str]]
+
+MIB = 1 << 20
+TEXT_LIMIT = 16 * MIB
+LINE_LIMIT = MIB
+HEADER_SEARCH_LINES = 100
+DELIMITERS = ",;\t|"
+
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_GROUPING = re.compile(r"(?<=\d)[ '\u2019](?=\d{3}(?!\d))")
+_ONE_MARK = re.compile(r"[+-]?\d+([.,])\d+")
+_COULD_BE_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}(?:\1\d{3})*")
+
+
+@contextmanager
+def _reading(path: StrPath) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError:
+        raise InputError(f"{path} does not exist", "check the path") from None
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}", "give a file that you may read") from None
+    except UnicodeError as error:
+        raise InputError(f"{path} is damaged or cut short: {error}", "save it again as UTF-8") from None
+
+
+def _decodes(stream: BinaryIO, encoding: str) -> bool:
+    stream.seek(0)
+    decoder = codecs.getincrementaldecoder(encoding)()
+    try:
+        while chunk := stream.read(MIB):
+            decoder.decode(chunk)
+        decoder.decode(b"", final=True)
+    except UnicodeDecodeError:
+        return False
+    return True
+
+
+def _encoding_of(path: StrPath, limit: int) -> str:
+    """Checks that `path` is a text file of at most `limit` bytes, and finds its encoding."""
+    size = os.stat(path).st_size
+    if not os.path.isfile(path):
+        raise InputError(f"{path} is not a regular file", "give the path of a file")
+    if size > limit:
+        raise InputError(f"{path} has {size:,} bytes, over the limit of {limit:,}", "check that it is the right file")
+    with open(path, "rb") as stream:
+        head = stream.read(4096)
+        for mark, encoding in _MARKS:
+            if head.startswith(mark):
+                return encoding
+        if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+            raise InputError(f"{path} is a workbook or an archive, not text", "save it as CSV or plain text")
+        even, odd = head[0::2].count(0), head[1::2].count(0)
+        if max(even, odd) > len(head) // 4 and min(even, odd) <= len(head) // 50:
+            return "utf-16-be" if even > odd else "utf-16-le"
+        if not (even or odd):
+            for encoding in ("utf-8-sig", "gb18030", "cp1252"):
+                if _decodes(stream, encoding):
+                    return encoding
+    raise InputError(f"{path} is not text in UTF-8, UTF-16, GBK or Windows-1252", "save it as UTF-8")
+
+
+def read_text(path: StrPath, limit: int = TEXT_LIMIT) -> str:
+    """The text of a file of at most `limit` bytes, with no byte-order mark and every line ending in `\\n`."""
+    with _reading(path), open(path, encoding=_encoding_of(path, limit)) as stream:
+        return stream.read().lstrip("\ufeff").removesuffix("\x1a")
+
+
+def read_json(path: StrPath, limit: int = TEXT_LIMIT) -> Any:
+    """The value in a JSON file. A key given twice is refused, since one of its values would be lost."""
+
+    def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        for key, value in pairs:
+            if key in found:
+                raise ValueError(f"the key {key!r} is given twice")
+            found[key] = value
+        return found
+
+    text = read_text(path, limit)
+    try:
+        return json.loads(text, object_pairs_hook=unique)
+    except RecursionError:
+        raise InputError(f"{path} is nested too deeply", "check that it is the right file") from None
+    except ValueError as error:
+        raise InputError(f"{path} is not valid JSON: {error}", "mend it, or restore an earlier copy") from None
+
+
+def write_atomic(path: StrPath, text: str) -> None:
+    """Writes UTF-8, making folders as needed. Readers see the old file or the new one, even after a crash."""
+    target = Path(os.path.realpath(path))
+    draft = target.parent / f".tiledsl-{os.urandom(8).hex()}.tmp"
+    try:
+        if os.path.exists(path) and not os.path.isfile(path):
+            Path(path).write_text(text, encoding="utf-8")  # a pipe or a device must not be replaced
+            return
+        target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with open(draft, "x", encoding="utf-8", errors="backslashreplace", newline="") as stream:
+                stream.write(text)
+                stream.flush()
+                os.fsync(stream.fileno())
+            if target.exists():
+                draft.chmod(target.stat().st_mode)
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}", "choose a path that you may write to") from None
+
+
+def column_key(name: str) -> str:
+    """A column's name without case, spaces or punctuation: `Task Duration (us)` gives `taskdurationus`."""
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold().replace("\u03bc", "u"))
+
+
+@dataclass(frozen=True, slots=True)
+class Table:
+    """A CSV file being read. `rows` gives, once, the line number and cells of each row that is not blank.
+
+    Rows have as many cells as `header`, and cells keep their spaces. `decimal` is the mark the file uses, if it shows.
+    """
+
+    path: StrPath
+    header: tuple[str, ...]
+    rows: Iterator[Row]
+    decimal: str | None
+
+    def find(self, *names: str) -> int | None:
+        """The position of the first of `names` that is a column, whatever its case and punctuation."""
+        keys = [column_key(name) for name in self.header]
+        for name in names:
+            if keys.count(column_key(name)) > 1:
+                raise InputError(f"{self.path} has more than one column {name!r}", "keep one of them")
+            if column_key(name) in keys:
+                return keys.index(column_key(name))
+        return None
+
+    def number(self, cell: str, line: int, column: str) -> float:
+        """A finite number in any usual spelling: `1234.5`, `1,234.5`, `1.234,5`, `1 234,5` or `1.2E+03`."""
+        text = _plain(cell)
+        if "," in text and "." in text:
+            decimal = max(",.", key=text.rfind)
+        elif grouped := _COULD_BE_GROUPED.fullmatch(text):
+            if text.count(grouped[1]) > 1:
+                decimal = "," if grouped[1] == "." else "."
+            elif self.decimal or grouped[1] == ".":
+                decimal = self.decimal or "."
+            else:
+                raise self._bad(cell, line, column, "could hold a decimal or a thousands mark")
+        else:
+            decimal = "," if "," in text else "."
+        whole, mark, fraction = text.partition(decimal)
+        if _COULD_BE_GROUPED.fullmatch(whole):
+            whole = re.sub("[.,]", "", whole)
+        try:
+            value = float(f"{whole}.{fraction}" if mark else whole)
+        except ValueError:
+            value = math.nan
+        if not math.isfinite(value):
+            raise self._bad(cell, line, column, "is not a number")
+        return value
+
+    def integer(self, cell: str, line: int, column: str) -> int:
+        """A whole number: `4096`, `4,096`, `4.096` or `4096.0`."""
+        text = _plain(cell)
+        grouped = _COULD_BE_GROUPED.fullmatch(text)
+        if grouped and text[-4:] == ".000" and text.count(".") == 1 and self.decimal is None:
+            raise self._bad(cell, line, column, "could hold a decimal or a thousands mark")
+        if grouped and grouped[1] != self.decimal:
+            text = text.replace(grouped[1], "")
+        value = self.number(text, line, column)
+        if not value.is_integer() or abs(value) >= 2**53:
+            raise self._bad(cell, line, column, "is not a whole number below 2^53")
+        return int(value)
+
+    def _bad(self, cell: str, line: int, column: str, why: str) -> InputError:
+        return InputError(f"{self.path}:{line}: {column} {cell.strip()[:40]!r} {why}", "write it in plain digits")
+
+
+def _plain(cell: str) -> str:
+    text = unicodedata.normalize("NFKC", cell).strip().replace("\u2212", "-")
+    return _GROUPING.sub("", text.removeprefix("=").strip("\"'"))
+
+
+def _lines(path: StrPath, limit: int) -> Generator[str, None, None]:
+    with _reading(path), open(path, encoding=_encoding_of(path, limit)) as stream:
+        while line := stream.readline(LINE_LIMIT):
+            if len(line) == LINE_LIMIT:
+                raise InputError(f"{path} has a line of over {LINE_LIMIT:,} characters", "give a CSV file")
+            yield line.lstrip("\ufeff").removesuffix("\x1a")
+
+
+def _find_header(lines: list[str], columns: Collection[str]) -> tuple[int, str, list[str]] | None:
+    """The first line that names the most of `columns`, with its delimiter and cells."""
+    wanted = {column_key(name) for name in columns}
+    best, found = 0, None
+    for index, line in enumerate(lines):
+        for delimiter in DELIMITERS:
+            try:
+                cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+            except csv.Error:
+                continue
+            named = len(wanted.intersection(map(column_key, cells)))
+            if named > best or (found and named == best and found[0] == index and len(cells) > len(found[2])):
+                best, found = named, (index, delimiter, [cell.strip() for cell in cells])
+    return found
+
+
+def _rows(path: StrPath, lines: Iterator[str], skipped: int, delimiter: str, header: list[str]) -> Iterator[Row]:
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    width = len(header)
+    try:
+        for cells in reader:
+            first = cells[0].strip() if cells else ""
+            if first.startswith("#") and first[1:2] in " #":
+                continue
+            if first in ("", header[0]) and (not "".join(cells).strip() or list(map(str.strip, cells)) == header):
+                continue
+            if len(cells) != width:
+                if "".join(cells[width:]).strip():
+                    raise csv.Error(f"the row has {len(cells)} cells but the header has {width}")
+                cells = cells[:width] + [""] * (width - len(cells))
+            yield skipped + reader.line_num, cells
+    except csv.Error as error:
+        fix = f"put quotes around any cell that holds {delimiter!r}, and close them"
+        raise InputError(f"{path}:{skipped + reader.line_num}: {error}", fix) from None
+
+
+def _decimal_mark(sample: list[Row]) -> str | None:
+    """The mark that most numbers use where it cannot be grouping thousands."""
+    cells = (cell.strip() for _, row in sample for cell in row)
+    marks = [
+        found[1] for cell in cells if (found := _ONE_MARK.fullmatch(cell)) and not _COULD_BE_GROUPED.fullmatch(cell)
+    ]
+    return max(".,", key=marks.count) if marks else None
+
+
+@contextmanager
+def read_table(path: StrPath, columns: Collection[str], limit: int = TEXT_LIMIT) -> Iterator[Table]:
+    """Opens a CSV file whose header names at least one of `columns`, to be read row by row inside a `with`.
+
+    Any of `DELIMITERS` may separate cells. Titles above the header, blank rows, `# comments` and repeats of the header
+    are skipped.
+    """
+    with closing(_lines(path, limit)) as lines:
+        head = list(islice(lines, HEADER_SEARCH_LINES))
+        found = _find_header(head, columns)
+        if found is None:
+            cause = f"{path} has no header row" if "".join(head).strip() else f"{path} is empty"
+            raise InputError(cause, f"start it with a row of column names, such as {', '.join(list(columns)[:4])}")
+        index, delimiter, header = found
+        rows = _rows(path, chain(head[index + 1 :], lines), index + 1, delimiter, header)
+        sample = list(islice(rows, HEADER_SEARCH_LINES))
+        yield Table(path, tuple(header), chain(sample, rows), _decimal_mark(sample))
