@@ -1,0 +1,208 @@
+"""Vector work after it is legalised for a chip with vector registers: functions of loops over registers.
+
+A register holds 256 bytes, divided into the `lanes` of the `Nest` that uses it. With 64 lanes, a value narrower than
+32 bits sits in the low bytes of its lane, and every mask is made for 32-bit elements. With 128 lanes, values and masks
+are 16-bit. Lanes that an instruction's mask leaves out become zero, or are not stored.
+
+Pointers, scalars, loop variables and registers share one name space in a function, and each name is unique there.
+Inside a function, a symbol in an `Expr` names one of its integer scalars or a loop variable.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from tiledsl.dtypes import DType
+from tiledsl.errors import Span
+from tiledsl.ir.core import Buffer, Pipe, Work
+from tiledsl.ir.expr import Expr
+
+REGISTER_BYTES = 256
+LANES = 64
+
+# The operations of `Compute`, by their operands: r is a register, m a mask register, s a `Number`.
+OPERATIONS: dict[str, str] = {
+    **dict.fromkeys(("add", "sub", "mul", "div", "max", "min", "bitand"), "rr"),
+    **dict.fromkeys(("adds", "muls", "maxs", "mins"), "rs"),
+    "shrs": "rs",  # arithmetic shift to the right
+    **dict.fromkeys(("neg", "abs", "exp", "ln", "sqrt"), "r"),
+    **dict.fromkeys(("lt", "le", "gt", "ge", "eq", "ne"), "rr"),  # these give masks
+    **dict.fromkeys(("lts", "les", "gts", "ges", "eqs", "nes"), "rs"),
+    **dict.fromkeys(("and", "or", "xor"), "mm"),
+    "not": "m",
+    "select": "rr",  # the first operand where the instruction's mask is set, else the second
+    "cast": "r",  # to nearest even; IEEE to f16 and bf16; saturating, with NaN to 0, to fp8 and i32
+    "fill": "s",
+    "arange": "s",  # the number plus the lane's index
+    **dict.fromkeys(("reduce_sum", "reduce_max", "reduce_min"), "r"),  # into lane 0
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Reg:
+    """A register, or a mask register if `dtype` is `bool_`. It may be assigned more than once."""
+
+    name: str
+    dtype: DType
+
+
+@dataclass(frozen=True, slots=True)
+class Pointer:
+    """A parameter: the start of one page of a buffer's current slot, as elements of `dtype`.
+
+    That is the buffer's own dtype, but `i8` for `bool_`, and `i32` for the halves of an `i64`.
+    """
+
+    name: str
+    buffer: Buffer
+    page: Expr
+    dtype: DType
+
+
+@dataclass(frozen=True, slots=True)
+class Scalar:
+    """A parameter that the caller computes: a float argument by name, or an expression of the core IR.
+
+    A `count` is unsigned and 16 bits wide; an `i32` keeps the low 32 bits of its value.
+    """
+
+    name: str
+    kind: Literal["count", "i32", "f32"]
+    value: str | Expr
+
+
+# A scalar operand, of the type of the instruction's registers: a constant, an `f32` scalar, or an `i32` expression.
+Number = float | Scalar | Expr
+
+
+@dataclass(frozen=True, slots=True)
+class Mask:
+    """Enables the first `count` lanes, at least one; all of them, at no cost, if there is no count."""
+
+    dst: Reg
+    count: Expr | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Load:
+    """Reads one element for each lane, from a 32-byte boundary and with no mask; or one element for all lanes."""
+
+    dst: Reg
+    pointer: Pointer
+    offset: Expr
+    broadcast: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Store:
+    """Writes the low bytes of each enabled lane, as many as the pointer's dtype has, from a 32-byte boundary.
+
+    With `first` it writes lane 0 alone, to any element.
+    """
+
+    pointer: Pointer
+    offset: Expr
+    src: Reg
+    mask: Reg
+    first: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Gather:
+    """Reads the elements that an `i32` register names. Indices of elements under 32 bits fit 16 bits, unsigned."""
+
+    dst: Reg
+    pointer: Pointer
+    index: Reg
+    mask: Reg
+
+
+@dataclass(frozen=True, slots=True)
+class Scatter:
+    """Writes the low bytes of each enabled lane to the element that `index` names, as for `Gather`."""
+
+    pointer: Pointer
+    index: Reg
+    src: Reg
+    mask: Reg
+
+
+@dataclass(frozen=True, slots=True)
+class Compute:
+    """One of `OPERATIONS`."""
+
+    op: str
+    dst: Reg
+    args: tuple[Reg | Number, ...]
+    mask: Reg
+
+
+@dataclass(frozen=True, slots=True)
+class Barrier:
+    """Earlier accesses to UB of one kind finish before later ones of the other. `all` is only paired with itself."""
+
+    earlier: Literal["load", "store", "all"]
+    later: Literal["load", "store", "all"]
+
+
+@dataclass(frozen=True, slots=True)
+class Repeat:
+    """A hardware loop: `var` is 16 bits wide and runs from 0 to below `trips`, a constant or one `count`.
+
+    With a `countdown`, each trip starts by setting that mask to the first `count - var * lanes` lanes.
+    `unroll` is advice to the device compiler.
+    """
+
+    var: str
+    trips: Expr
+    body: tuple[Instruction, ...]
+    countdown: Mask | None = None
+    unroll: int = 1
+
+
+Instruction = Mask | Load | Store | Gather | Scatter | Compute | Barrier | Repeat
+
+
+@dataclass(frozen=True, slots=True)
+class Nest:
+    """The loops of one block. It uses no register of another nest."""
+
+    lanes: int
+    body: tuple[Instruction, ...]
+    span: Span
+
+
+@dataclass(frozen=True, slots=True)
+class Function(Work):
+    """A vector function, and the call that starts it. `label` is a name for people, and need not be unique."""
+
+    label: str
+    pointers: tuple[Pointer, ...]
+    scalars: tuple[Scalar, ...]
+    nests: tuple[Nest, ...]
+    sources: tuple[Buffer, ...]
+    targets: tuple[Buffer, ...]
+
+    @property
+    def pipe(self) -> Pipe:
+        return Pipe.V
+
+    @property
+    def reads(self) -> tuple[Buffer, ...]:
+        return self.sources
+
+    @property
+    def writes(self) -> tuple[Buffer, ...]:
+        return self.targets
+
+
+def walk(body: tuple[Instruction, ...]) -> Iterator[Instruction]:
+    """Every instruction in program order; a loop comes first, then its countdown, then its body."""
+    for instruction in body:
+        yield instruction
+        if isinstance(instruction, Repeat):
+            if instruction.countdown:
+                yield instruction.countdown
+            yield from walk(instruction.body)
