@@ -11,7 +11,7 @@ from dataclasses import fields, is_dataclass
 from typing import TYPE_CHECKING
 
 from tiledsl.errors import CheckError, Span
-from tiledsl.ir import core, vector
+from tiledsl.ir import core, registers, vector
 from tiledsl.ir.core import Pipe, Space
 from tiledsl.ir.expr import Expr
 
@@ -78,7 +78,7 @@ def _check_names(program: core.Program) -> dict[str, core.Buffer]:
             _require(min(part.rows, part.cols, part.copies, part.pages) > 0, f"buffer {part.name} is empty")
         elif isinstance(part, core.Tensor):
             _require(part in program.tensors, f"tensor {part.name} is not the program's tensor of that name")
-    parameters = [each.name for each in (*program.tensors, *program.arguments)]
+    parameters = [tensor.name for tensor in program.tensors] + [argument.name for argument in program.arguments]
     twice = _repeated([*parameters, *program.dims, *buffers]) + _repeated(each.name for each in program.channels)
     _require(not twice, f"names are declared twice: {twice}")
     return buffers
@@ -134,7 +134,10 @@ def _check_body(body: core.Body, known: set[str], side: str | None, chip: Chip |
 def _check_work(work: core.Work, known: set[str], side: str | None, chip: Chip | None) -> None:
     span, kind = getattr(work, "span", None), type(work).__name__
     inside = list(parts(work))
-    own = {getattr(part, "var", "") for part in inside} | {part.name for part in inside if isinstance(part, core.Let)}
+    own = {getattr(part, "var", "") for part in inside}
+    if isinstance(work, registers.Function):
+        _check_symbols((work.pointers, work.scalars), known)
+        own.update(scalar.name for scalar in work.scalars)
     _check_symbols(work, known | own, span)
     _require(side is None or work.side in (None, side), f"{kind} of the {work.side} side is in a {side} section", span)
     for written in work.writes:
