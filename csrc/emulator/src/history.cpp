@@ -1,0 +1,49 @@
+#include "history.h"
+
+namespace emulator {
+
+Region::Region(uint64_t first, Shape shape) : start(first), length(shape.length), pitch(shape.pitch), count(shape.count) {
+    if (count == 1 || pitch <= length) {
+        length = shape.extent();
+        pitch = 0;
+        count = 1;
+    }
+}
+
+bool Region::meets(uint64_t low, uint64_t high) const {
+    if (high <= start || low >= end()) return false;
+    if (low < start + length) return true;
+    const uint64_t row = (low - start - length) / pitch + 1;  // the first that ends after `low`
+    return start + row * pitch < high;
+}
+
+bool Region::meets(const Region& other) const {
+    if (other.end() <= start || other.start >= end()) return false;
+    if (count == 1) return other.meets(start, end());
+    if (other.count == 1) return meets(other.start, other.end());
+    if (pitch == other.pitch) {  // the first row of the later one stands for all its rows
+        return start < other.start ? meets(other.start, other.start + other.length) : other.meets(start, start + length);
+    }
+    if (other.count < count) return other.meets(*this);
+    for (uint64_t row = start; row < end(); row += pitch) {
+        if (other.meets(row, row + length)) return true;
+    }
+    return false;
+}
+
+bool Region::covers(const Region& other) const {
+    if (other.start < start || other.end() > end()) return false;
+    if (count == 1) return true;
+    return (other.count == 1 || other.pitch == pitch) && (other.start - start) % pitch + other.length <= length;
+}
+
+void RecordIndex::add(const Record& record) {
+    uint64_t extent = 256;
+    while (extent < record.region.end() - record.region.start) extent *= 4;
+    const Record& kept = *by_extent[extent].insert(record).first;
+    kept.stamp = record.stamp;
+    kept.name = record.name;
+    kept.site = record.site;
+}
+
+}  // namespace emulator
