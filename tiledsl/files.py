@@ -12,6 +12,7 @@ import unicodedata
 from collections.abc import Collection, Generator, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -135,6 +136,7 @@ def write_atomic(path: StrPath, text: str) -> None:
         raise InputError(f"cannot write {path}: {error.strerror}", "choose a path that you may write to") from None
 
 
+@lru_cache(maxsize=1024)
 def column_key(name: str) -> str:
     """A column's name without case, spaces or punctuation: `Task Duration (us)` gives `taskdurationus`."""
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold().replace("\u03bc", "u"))
@@ -164,6 +166,8 @@ class Table:
 
     def number(self, cell: str, line: int, column: str) -> float:
         """A finite number in any usual spelling: `1234.5`, `1,234.5`, `1.234,5`, `1 234,5` or `1.2E+03`."""
+        if self.decimal == "." and cell.replace(".", "", 1).isdecimal() and len(cell) < 100:
+            return float(cell)
         text = _plain(cell)
         if "," in text and "." in text:
             decimal = max(",.", key=text.rfind)

@@ -1,0 +1,1 @@
+"""Reads and diagnoses what Huawei's profilers export, for any kernel."""
