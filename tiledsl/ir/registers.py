@@ -4,7 +4,8 @@ A register holds 256 bytes, divided into the `lanes` of the `Nest` that uses it.
 32 bits sits in the low bytes of its lane, and every mask is made for 32-bit elements. With 128 lanes, values and masks
 are 16-bit. Lanes that an instruction's mask leaves out become zero, or are not stored.
 
-Pointers, scalars, loop variables and registers share one name space in a function, and each name is unique there.
+Pointers, scalars, loop variables and registers share one name space in a function. A later nest may use the name of
+a loop variable again, or that of a register for one of the same dtype.
 Inside a function, a symbol in an `Expr` names one of its integer scalars or a loop variable.
 """
 
@@ -33,7 +34,7 @@ OPERATIONS: dict[str, str] = {
     **dict.fromkeys(("and", "or", "xor"), "mm"),
     "not": "m",
     "select": "rr",  # the first operand where the instruction's mask is set, else the second
-    "cast": "r",  # to nearest even; IEEE to f16 and bf16; saturating, with NaN to 0, to fp8 and i32
+    "cast": "r",  # to nearest even; IEEE to floats (fp8 is only given what fits); saturating, with NaN to 0, to i32
     "fill": "s",
     "arange": "s",  # the number plus the lane's index
     **dict.fromkeys(("reduce_sum", "reduce_max", "reduce_min"), "r"),  # into lane 0

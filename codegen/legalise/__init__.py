@@ -1,0 +1,1 @@
+"""Turns blocks of vector dataflow into what one architecture can run."""

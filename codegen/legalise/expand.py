@@ -1,0 +1,156 @@
+"""Rewrites a block of dataflow in the operations, dtypes and casts that an architecture has."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from tiledsl.codegen.legalise import casts, formulas, pairs
+from tiledsl.codegen.legalise.values import CARRIERS, COMPARISONS, Graph, Native, Value
+from tiledsl.codegen.names import Unique
+from tiledsl.dtypes import DType, bool_, f32, i8, i32, i64
+from tiledsl.ir.expr import Expr
+from tiledsl.ir.vector import Access, Apply, Block, Fold, Iota, Node, Read, Splat, Write
+
+__all__ = ["Native", "expand"]
+
+_RULES = formulas.RULES | pairs.RULES
+_STAYS_IN_RANGE = frozenset(("maximum", "minimum", "where", "mod"))
+
+Effect = tuple[Write | Fold, Value]
+
+
+def expand(block: Block, native: Native) -> Block:
+    """The block with native nodes only: none repeated or unused, the reads before the writes and folds.
+
+    A `bool_` value is a mask and never in memory, and there is no `i64` value. Their buffers are accessed through a
+    view of the same name and bytes: as `i8`, or as `i32` with twice the columns.
+    """
+    graph = _Expansion(native, block.span)
+    named: dict[str, Value] = {}
+    effects: list[Effect] = []
+    for node in block.nodes:
+        made = len(graph.values)
+        if isinstance(node, Write | Fold):
+            effects += _effects(node, named[node.value])
+            _name(graph.values[made:], node.value)
+        else:
+            named[node.name] = result = _value(graph, node, named)
+            result.name = result.name or node.name
+            _name(graph.values[made:], node.name)
+    return replace(block, nodes=tuple(_nodes(graph.values, effects)))
+
+
+class _Expansion(Graph):
+    def apply(self, op: str, *operands: Value | float) -> Value:
+        dtype = next(operand.dtype for operand in reversed(operands) if isinstance(operand, Value))
+        args = [operand if isinstance(operand, Value) else self.splat(operand, dtype) for operand in operands]
+        if self.has(op, dtype):
+            return self.primitive(op, bool_ if op in COMPARISONS else dtype, *args)
+        if rule := self.native.rules.get((op, dtype)) or _RULES.get((op, dtype)):
+            return rule(*args)
+        if dtype not in CARRIERS:
+            raise self.unsupported(f"compute {op} on {dtype}")
+        result = self.apply(op, *(arg.to(CARRIERS[dtype]) if arg.dtype is dtype else arg for arg in args))
+        if op in COMPARISONS:
+            return result
+        if dtype is i8:
+            return casts.narrow(result) if op in _STAYS_IN_RANGE else casts.wrap(result)
+        return result.to(dtype)
+
+    def cast(self, value: Value, dtype: DType) -> Value:
+        if value.number is not None and CARRIERS.get(value.dtype) is dtype:
+            return self.splat(value.number, dtype)
+        result = self.known_cast(value, dtype) or casts.cast(value, dtype)
+        self.know_cast(value, result)
+        return result
+
+    def splat(self, number: float | str | Expr, dtype: DType) -> Value:
+        if isinstance(number, Expr) and number.value is not None and dtype.kind != "float":
+            number = number.value
+        if isinstance(number, str):
+            return self._converted(number, dtype)
+        if dtype is i64:
+            return pairs.splat(self, number if isinstance(number, Expr) else int(number))
+        if isinstance(number, Expr):
+            return self._converted(number, dtype)
+        number = float(number) if dtype.kind == "float" else (int(number) + 2**31) % 2**32 - 2**31
+        if self.has("splat", dtype):
+            return self.native_splat(number, dtype)
+        if dtype not in CARRIERS:
+            raise self.unsupported(f"hold {dtype}")
+        wide = self.native_splat(number, CARRIERS[dtype])
+        result = casts.narrow(wide) if dtype is i8 else wide.to(dtype)
+        self.know_cast(result, wide)
+        return result
+
+    def _converted(self, number: str | Expr, dtype: DType) -> Value:
+        """The scalar unit supplies `f32` and `i32` alone."""
+        supplied = f32 if isinstance(number, str) or dtype.kind == "float" else i32
+        return self.native_splat(number, supplied).to(dtype)
+
+
+def _value(graph: Graph, node: Read | Splat | Iota | Apply, named: dict[str, Value]) -> Value:
+    match node:
+        case Read():
+            return _read(graph, node.access)
+        case Splat():
+            return graph.splat(node.number, node.dtype)
+        case Iota():
+            return graph.leaf(node, i32)
+        case Apply(op="cast" | "broadcast"):
+            return named[node.args[0]].to(node.dtype)
+        case Apply():
+            return graph.apply(node.op, *(named[arg] for arg in node.args))
+
+
+def _bytes(access: Access) -> Access:
+    return replace(access, buffer=replace(access.buffer, dtype=i8))
+
+
+def _halves(access: Access) -> list[Access]:
+    view = replace(access.buffer, dtype=i32, cols=access.buffer.cols * 2)
+    doubled = replace(access, buffer=view, row_stride=access.row_stride * 2, col_stride=access.col_stride * 2)
+    return [replace(doubled, offset=access.offset * 2 + half) for half in (0, 1)]
+
+
+def _read(graph: Graph, access: Access) -> Value:
+    dtype = access.buffer.dtype
+    if dtype is bool_:
+        return _read(graph, _bytes(access)).ne(0)
+    if dtype is i64:
+        return pairs.pair(*(_read(graph, half) for half in _halves(access)))
+    return graph.leaf(Read("", access), dtype)
+
+
+def _effects(node: Write | Fold, value: Value) -> list[Effect]:
+    if isinstance(node, Fold):
+        if value.dtype is i64:
+            raise value.graph.unsupported(f"take the {node.op} of i64")
+    elif value.dtype is bool_:
+        return [(Write(_bytes(node.access), ""), casts.narrow(value.to(i32)))]
+    elif value.dtype is i64:
+        return [(Write(access, ""), half) for access, half in zip(_halves(node.access), value.args, strict=True)]
+    return [(node, value)]
+
+
+def _name(steps: list[Value], owner: str) -> None:
+    """Names the steps towards a node after it."""
+    for value in steps:
+        value.name = value.name or f"{owner}_{value.dtype if value.op == 'cast' else 't'}"
+
+
+def _nodes(values: list[Value], effects: list[Effect]) -> Iterator[Node]:
+    needed = {value for _, value in effects}
+    for value in reversed(values):
+        if value in needed:
+            needed.update(value.args)
+    names = Unique()
+    for value in filter(needed.__contains__, values):
+        value.name = names.fresh(value.name)
+        if value.leaf:
+            yield replace(value.leaf, name=value.name)
+        else:
+            yield Apply(value.name, value.dtype, value.op, tuple(arg.name for arg in value.args))
+    for node, value in effects:
+        yield replace(node, value=value.name)

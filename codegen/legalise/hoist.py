@@ -1,0 +1,79 @@
+"""The loop over the registers of a row, with a mask on every trip or with the mask hoisted out."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from tiledsl.codegen.legalise.scope import COLUMN, Scope
+from tiledsl.ir.expr import Expr, ceil_quot, quot
+from tiledsl.ir.registers import Compute, Gather, Instruction, Load, Mask, Reg, Repeat, Scatter, Store
+
+Code = tuple[Instruction, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class RowLoop:
+    """`body` for each register of `cols` elements. It expects `live` to enable the lanes that are inside the row."""
+
+    body: Code
+    cols: Expr
+    lanes: int
+    live: Reg
+    full: Reg
+    unroll: int
+
+
+def masked(loop: RowLoop, scope: Scope) -> Repeat:
+    """The plain form, which sets the mask on every trip unless the row is known to fill its registers."""
+    trips = scope.integer("registers", ceil_quot(loop.cols, loop.lanes), "count")
+    countdown = None if loop.live == loop.full else Mask(loop.live, scope.integer("cols", loop.cols))
+    return Repeat(COLUMN, trips, loop.body, countdown, loop.unroll)
+
+
+def hoisted(loop: RowLoop, scope: Scope) -> tuple[Mask, Code]:
+    """Peels off the last register, the only one that can be partial. Returns its mask, and the code for a row.
+
+        for c in range(ceil(cols / 64)):            live = first(cols - whole * 64)     # once for all rows
+            live = first(cols - c * 64)      ->     for c in range(whole): body(c, full)
+            body(c, live)                           body(whole, live)
+
+    With `whole = (cols - 1) // 64` the mask has from 1 to 64 lanes: never none, which faults on the chip.
+    Each lane goes through the same operations in the same order, so no bit changes.
+    """
+    before_last = quot(loop.cols - 1, loop.lanes)
+    whole = scope.integer("whole", before_last, "count")
+    mask = Mask(loop.live, scope.integer("tail", loop.cols - before_last * loop.lanes))
+    main = Repeat(COLUMN, whole, tuple(_unmasked(loop.body, loop.live, loop.full)), unroll=loop.unroll)
+    return mask, (main, *(_at(instruction, whole) for instruction in loop.body))
+
+
+def _unmasked(body: Code, live: Reg, full: Reg) -> Iterator[Instruction]:
+    """The body for a trip in which every lane is live. A selection of the live lanes is then its first operand."""
+    chosen: dict[str, Reg] = {}
+    for instruction in body:
+        match instruction:
+            case Repeat():
+                yield replace(instruction, body=tuple(_unmasked(instruction.body, live, full)))
+            case Compute("select", dst, (Reg() as first, _), mask) if mask is live:
+                chosen[dst.name] = first
+            case Compute(op, dst, args, mask) if chosen or mask is live:
+                args = tuple(chosen.get(arg.name, arg) if isinstance(arg, Reg) else arg for arg in args)
+                yield Compute(op, dst, args, full if mask is live else mask)
+            case Store(mask=mask) | Gather(mask=mask) | Scatter(mask=mask) if mask is live:
+                yield replace(instruction, mask=full)
+            case _:
+                yield instruction
+
+
+def _at(instruction: Instruction, trip: Expr) -> Instruction:
+    """The instruction on one trip of the loop."""
+    values = {COLUMN: trip}
+    match instruction:
+        case Repeat():
+            return replace(instruction, body=tuple(_at(inner, trip) for inner in instruction.body))
+        case Load() | Store():
+            return replace(instruction, offset=instruction.offset.substitute(values))
+        case Compute(op, dst, (*registers, Expr() as number), mask):
+            return Compute(op, dst, (*registers, number.substitute(values)), mask)
+    return instruction

@@ -1,0 +1,79 @@
+"""Which accesses a plain load or store can serve, and how many lanes a block can use."""
+
+from __future__ import annotations
+
+from tiledsl.dtypes import bf16, bool_, f16
+from tiledsl.errors import ScheduleError
+from tiledsl.ir.expr import Expr
+from tiledsl.ir.registers import LANES
+from tiledsl.ir.vector import Access, Apply, Block, Fold, Iota, Node, Read, Splat, Write
+
+_BLOCK_BYTES = 32
+_NARROW_INDICES = 2**16
+
+
+def extent(size: Expr, capacity: int) -> int:
+    """The most that `size` can be."""
+    return size.value or capacity
+
+
+def _is_multiple(expr: Expr, factor: int) -> bool:
+    return expr.const % factor == 0 and all(coefficient % factor == 0 for _, coefficient in expr.terms)
+
+
+def is_single(access: Access, block: Block) -> bool:
+    """Whether every lane of a row has the same element."""
+    return access.window is None and (access.col_stride == 0 or extent(block.cols, block.capacity[1]) == 1)
+
+
+def _starts_on(access: Access, block: Block, elements: int) -> bool:
+    one_row = extent(block.rows, block.capacity[0]) == 1
+    return _is_multiple(access.offset, elements) and (one_row or access.row_stride % elements == 0)
+
+
+def is_aligned(access: Access, block: Block) -> bool:
+    """Whether each row is consecutive elements from a 32-byte boundary."""
+    consecutive = access.col_stride == 1 and access.window is None
+    return consecutive and _starts_on(access, block, _BLOCK_BYTES // access.buffer.dtype.size)
+
+
+def is_loadable(access: Access, block: Block, lanes: int) -> bool:
+    """A load has no mask, so the whole of a row's last register must be inside the buffer."""
+    if not is_aligned(access, block):
+        return False
+    page = access.buffer.rows * access.buffer.cols
+    if page % lanes == 0 and _starts_on(access, block, lanes):
+        return True
+    last_row = max(0, (extent(block.rows, block.capacity[0]) - 1) * access.row_stride)
+    registers = -(-extent(block.cols, block.capacity[1]) // lanes)
+    return not access.offset.terms and access.offset.const + last_row + registers * lanes <= page
+
+
+def lanes_of(block: Block) -> int:
+    """128 if every value is 16 bits wide and every access allows it, else 64."""
+    wide = 2 * LANES
+    fits = extent(block.cols, block.capacity[1]) > LANES and all(_packs(node, block, wide) for node in block.nodes)
+    return wide if fits else LANES
+
+
+def _packs(node: Node, block: Block, lanes: int) -> bool:
+    match node:
+        case Iota() | Fold():
+            return False
+        case Splat() | Apply():
+            return node.dtype in (f16, bf16, bool_)
+        case Read() | Write():
+            plain = is_single(node.access, block) or is_loadable(node.access, block, lanes)
+            return plain and node.access.buffer.dtype.size == 2
+
+
+def check_indices(access: Access, block: Block) -> None:
+    """Gathers and scatters of elements under 32 bits have 16-bit indices."""
+    buffer = access.buffer
+    if buffer.dtype.size < 4 and buffer.rows * buffer.cols > _NARROW_INDICES:
+        raise ScheduleError(
+            f"the tile of {buffer.label} has {buffer.rows * buffer.cols:,} elements, "
+            f"and a strided, shifted or transposed access to {buffer.dtype} reaches {_NARROW_INDICES:,}",
+            "choose a smaller tile",
+            block.span,
+        )

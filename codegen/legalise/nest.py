@@ -1,0 +1,286 @@
+"""Turns one block of native dataflow into loops over registers.
+
+There are two loops, over rows and over the registers of a row; one that would run once is left out. Each instruction
+goes in the innermost loop in which it varies. Arithmetic runs on all lanes, and only memory accesses and folds look at
+which are live.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from tiledsl.codegen.legalise import hoist, layout
+from tiledsl.codegen.legalise.scope import COLUMN, ROW, Scope
+from tiledsl.dtypes import DType, bool_, f32, i8, i32
+from tiledsl.ir.expr import ZERO, Expr, sym
+from tiledsl.ir.registers import (
+    Barrier,
+    Compute,
+    Gather,
+    Instruction,
+    Load,
+    Mask,
+    Nest,
+    Number,
+    Reg,
+    Repeat,
+    Scatter,
+    Store,
+)
+from tiledsl.ir.vector import Access, Apply, Block, Fold, Iota, Read, Splat, Write
+
+_OUTSIDE, _OUTER, _INNER = range(3)
+
+_SPELLINGS = {"maximum": "max", "minimum": "min", "log": "ln"}
+_COMMUTING = ("add", "mul", "max", "min", "eq", "ne")
+# The operations that can take a number as their second operand, and what each is with its operands exchanged.
+_EXCHANGED = {**{op: op for op in _COMMUTING}, "lt": "gt", "gt": "lt", "le": "ge", "ge": "le"}
+
+_IDENTITIES: dict[tuple[str, DType], float] = {
+    ("sum", f32): 0.0,
+    ("max", f32): -math.inf,
+    ("min", f32): math.inf,
+    ("sum", i32): 0,
+    ("max", i32): i32.lowest,
+    ("min", i32): i32.highest,
+}
+
+
+class _Held(NamedTuple):
+    """A value in a register: the loop that it varies in, and the buffers it was computed from."""
+
+    reg: Reg
+    depth: int
+    origins: frozenset[str] = frozenset()
+
+
+class _Uniform(NamedTuple):
+    """A value that all lanes share. It gets a register only if an instruction needs one."""
+
+    number: Number
+    dtype: DType
+    depth: int = _OUTSIDE
+
+
+def build_nest(block: Block, unroll: int, scope: Scope) -> Nest:
+    """`block` must have been expanded."""
+    scope.start_nest()
+    builder = _Builder(block, scope)
+    for node in block.nodes:
+        match node:
+            case Read():
+                builder.read(node)
+            case Splat():
+                builder.splat(node)
+            case Iota():
+                builder.iota(node)
+            case Apply():
+                builder.apply(node)
+            case Write():
+                builder.write(node.access, builder.held(node.value))
+            case Fold():
+                builder.fold(node)
+    return Nest(builder.lanes, builder.loops(unroll), block.span)
+
+
+class _Builder:
+    def __init__(self, block: Block, scope: Scope) -> None:
+        self.block, self.scope = block, scope
+        self.lanes = layout.lanes_of(block)
+        self.rows_outside = not any(isinstance(node, Fold) and node.along == "rows" for node in block.nodes)
+        row_depth, col_depth = (_OUTER, _INNER) if self.rows_outside else (_INNER, _OUTER)
+        self.row_depth = row_depth if layout.extent(block.rows, block.capacity[0]) > 1 else _OUTSIDE
+        self.col_depth = col_depth if layout.extent(block.cols, block.capacity[1]) > self.lanes else _OUTSIDE
+        self.row = sym(ROW) if self.row_depth else ZERO
+        self.col = sym(COLUMN) * self.lanes if self.col_depth else ZERO
+
+        self.full = self.live = scope.register("full", bool_)
+        self.code: tuple[list[Instruction], ...] = ([Mask(self.full)], [], [])  # by depth
+        self.after_inner: list[Instruction] = []
+        if block.cols.terms or block.cols.const % self.lanes:
+            self.live = scope.register("live", bool_)
+            if not self.col_depth:
+                self.code[_OUTSIDE].append(Mask(self.live, scope.integer("cols", block.cols)))
+
+        self.values: dict[str, _Held] = {}
+        self.uniforms: dict[str, _Uniform] = {}
+        self.ramps: dict[tuple[int, Expr], _Held] = {}
+        self.loaded: set[str] = set()
+
+    def compute(self, op: str, hint: str, dtype: DType, *args: _Held | _Uniform, mask: _Held | None = None) -> _Held:
+        """Adds an instruction with a new result to the loop in which its operands vary."""
+        depth, origins = (mask.depth, mask.origins) if mask else (_OUTSIDE, frozenset())
+        operands: list[Reg | Number] = []
+        for arg in args:
+            depth = max(depth, arg.depth)
+            operands.append(arg[0])
+            if isinstance(arg, _Held):
+                origins |= arg.origins
+        dst = self.scope.register(hint, dtype)
+        self.code[depth].append(Compute(op, dst, tuple(operands), mask.reg if mask else self.full))
+        return _Held(dst, depth, origins)
+
+    def held(self, name: str) -> _Held:
+        if name not in self.values:
+            self.values[name] = self.compute("fill", name, self.uniforms[name].dtype, self.uniforms[name])
+        return self.values[name]
+
+    def splat(self, node: Splat) -> None:
+        number: Number
+        if isinstance(node.number, str):
+            number = self.scope.scalar(node.number, "f32", node.number)
+        elif not isinstance(node.number, Expr):
+            number = node.number
+        elif node.dtype is f32:
+            number = self.scope.scalar(node.number.name or node.name, "f32", node.number)
+        else:
+            number = self.scope.integer(node.number.name or node.name, node.number)
+        self.uniforms[node.name] = _Uniform(number, node.dtype)
+
+    def iota(self, node: Iota) -> None:
+        start = self.scope.integer(f"{node.name}_start", node.start)
+        if node.along == "rows":
+            self.uniforms[node.name] = _Uniform(start + self.row, i32, self.row_depth)
+        else:
+            self.values[node.name] = self.ramp(node.name, 1, start + self.col)
+
+    def apply(self, node: Apply) -> None:
+        op = _SPELLINGS.get(node.op, node.op)
+        if op == "cast" and node.dtype is i8:  # an i8 is only ever stored, and a store takes the low byte
+            result = self.held(node.args[0])
+        elif op == "where":
+            mask, *sides = map(self.held, node.args)
+            result = self.compute("select", node.name, node.dtype, *sides, mask=mask)
+        elif form := self.with_number(op, node.args):
+            result = self.compute(f"{form[0]}s", node.name, node.dtype, self.held(form[1]), form[2])
+        else:
+            result = self.compute(op, node.name, node.dtype, *map(self.held, node.args))
+        self.values[node.name] = result
+
+    def with_number(self, op: str, args: tuple[str, ...]) -> tuple[str, str, _Uniform] | None:
+        """The operation as one on a register and a 32-bit number, if it can be."""
+        first, last = self.uniforms.get(args[0]), self.uniforms.get(args[-1])
+        if last and last.dtype.size == 4:
+            if op in _EXCHANGED or op == "shr":
+                return op, args[0], last
+            if op == "sub" and isinstance(last.number, int | float) and last.number != i32.lowest:
+                return "add", args[0], _Uniform(-last.number, last.dtype)
+        if first and first.dtype.size == 4 and op in _EXCHANGED:
+            return _EXCHANGED[op], args[1], first
+        return None
+
+    def depth_of(self, offset: Expr) -> int:
+        by_row = self.row_depth if offset.coefficient(ROW) else _OUTSIDE
+        return max(by_row, self.col_depth if offset.coefficient(COLUMN) else _OUTSIDE)
+
+    def ramp(self, hint: str, step: int, start: Expr) -> _Held:
+        """A register of `start + lane * step`."""
+        if (step, start) not in self.ramps:
+            number = _Uniform(start, i32, self.depth_of(start))
+            if step == 1:
+                result = self.compute("arange", hint, i32, number)
+            elif start == ZERO:
+                result = self.compute("muls", hint, i32, self.ramp("lane", 1, ZERO), _Uniform(step, i32))
+            else:
+                result = self.compute("adds", hint, i32, self.ramp("steps", step, ZERO), number)
+            self.ramps[step, start] = result
+        return self.ramps[step, start]
+
+    def offset(self, access: Access) -> Expr:
+        """The element of a register's lane 0."""
+        start = self.scope.integer(f"{access.buffer.label}_start", access.offset)
+        return start + self.row * access.row_stride + self.col * access.col_stride
+
+    def index(self, access: Access, offset: Expr) -> _Held:
+        layout.check_indices(access, self.block)
+        return self.ramp(f"{access.buffer.label}_at", access.col_stride, offset)
+
+    def read(self, node: Read) -> None:
+        access, buffer = node.access, node.access.buffer
+        pointer, offset = self.scope.pointer(access), self.offset(access)
+        dst, depth = self.scope.register(node.name, buffer.dtype), self.depth_of(offset)
+        single = layout.is_single(access, self.block)
+        if single or layout.is_loadable(access, self.block, self.lanes):
+            self.code[depth].append(Load(dst, pointer, offset, broadcast=single))
+        else:
+            index, depth = self.index(access, offset), max(depth, self.col_depth)
+            if access.window:
+                index = self.compute("maxs", "above", i32, index, _Uniform(0, i32))
+                index = self.compute("mins", "inside", i32, index, _Uniform(buffer.rows * buffer.cols - 1, i32))
+            self.code[depth].append(Gather(dst, pointer, index.reg, self.live))
+        self.values[node.name] = _Held(dst, depth, frozenset((buffer.name,)))
+        self.loaded.add(buffer.name)
+
+    def write(self, access: Access, value: _Held, code: list[Instruction] | None = None) -> None:
+        """Adds a store to `code`, or else to the loop in which it varies."""
+        pointer, offset = self.scope.pointer(access), self.offset(access)
+        depth = max(value.depth, self.depth_of(offset))
+        store: Store | Scatter
+        if layout.is_single(access, self.block):
+            store = Store(pointer, offset, value.reg, self.full, first=True)
+        elif layout.is_aligned(access, self.block):
+            store = Store(pointer, offset, value.reg, self.live)
+        else:
+            store = Scatter(pointer, self.index(access, offset).reg, value.reg, self.inside(access))
+            depth = max(depth, self.col_depth)
+        code = self.code[depth] if code is None else code
+        if access.buffer.name in self.loaded - value.origins:  # no chain of registers orders it after the load
+            code.append(Barrier("load", "store"))
+        code.append(store)
+
+    def inside(self, access: Access) -> Reg:
+        """The mask of the live lanes that are in the access's window."""
+        mask = _Held(self.live, self.col_depth)
+        for op, hint, bound in zip(("ges", "lts"), ("from", "until"), access.window or (), strict=False):
+            limit = _Uniform(self.scope.integer(f"{access.buffer.label}_{hint}", bound), i32)
+            mask = self.compute(op, "in_window", bool_, self.ramp("column", 1, self.col), limit, mask=mask)
+        return mask.reg
+
+    def fold(self, node: Fold) -> None:
+        """Folds lane by lane in the inner loop; along columns, the lanes of the result are then reduced."""
+        value = self.held(node.value)
+        total, live = value.reg, self.live
+        if _INNER in (self.row_depth, self.col_depth):
+            total, live = self.accumulate(node, value), self.full
+        access = node.access
+        if node.along == "cols":
+            lanes, total = total, self.scope.register(f"{node.value}_{node.op}", total.dtype)
+            self.after_inner.append(Compute(f"reduce_{node.op}", total, (lanes,), live))
+            access = Access(access.buffer, access.row_stride or 1, 0, access.offset, access.page)
+        else:
+            access = Access(access.buffer, 0, access.col_stride or 1, access.offset, access.page)
+        self.write(access, _Held(total, _OUTER, value.origins), self.after_inner)
+
+    def accumulate(self, node: Fold, value: _Held) -> Reg:
+        dtype = value.reg.dtype
+        identity = _Uniform(_IDENTITIES[node.op, dtype], dtype)
+        if node.along == "cols" and self.live is not self.full:
+            padding = self.compute("fill", "identity", dtype, identity)
+            value = self.compute("select", "kept", dtype, value, padding, mask=_Held(self.live, _INNER))
+        total = self.scope.register(f"{node.value}_lanes", dtype)
+        self.code[_OUTER].append(Compute("fill", total, (identity.number,), self.full))
+        op = "add" if node.op == "sum" else node.op
+        self.code[_INNER].append(Compute(op, total, (total, value.reg), self.full))
+        return total
+
+    def loops(self, unroll: int) -> hoist.Code:
+        inner, outer = (self.over_cols, self.over_rows) if self.rows_outside else (self.over_rows, self.over_cols)
+        innermost = inner(tuple(self.code[_INNER]), unroll)
+        nest = outer((*self.code[_OUTER], *innermost, *self.after_inner), 1 if innermost else unroll)
+        return (*self.code[_OUTSIDE], *nest)
+
+    def over_rows(self, body: hoist.Code, unroll: int) -> hoist.Code:
+        if not (body and self.row_depth):
+            return body
+        return (Repeat(ROW, self.scope.integer("rows", self.block.rows, "count"), body, unroll=unroll),)
+
+    def over_cols(self, body: hoist.Code, unroll: int) -> hoist.Code:
+        if not (body and self.col_depth):
+            return body
+        loop = hoist.RowLoop(body, self.block.cols, self.lanes, self.live, self.full, unroll)
+        if not self.block.hoist or self.live is self.full:
+            return (hoist.masked(loop, self.scope),)
+        mask, code = hoist.hoisted(loop, self.scope)
+        self.code[_OUTSIDE].append(mask)
+        return code

@@ -1,0 +1,80 @@
+"""Legalises a program for a chip with vector registers: each `Vector` becomes one vector function."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING, Literal
+
+from tiledsl.codegen.legalise.expand import Native, expand
+from tiledsl.codegen.legalise.nest import build_nest
+from tiledsl.codegen.legalise.scope import Scope
+from tiledsl.codegen.legalise.values import COMPARISONS
+from tiledsl.dtypes import bf16, bool_, f8e4m3, f8e5m2, f16, f32, i8, i32
+from tiledsl.ir import core
+from tiledsl.ir.registers import Barrier, Function
+from tiledsl.ir.vector import Block, Vector
+
+if TYPE_CHECKING:
+    from tiledsl.chips import Chip
+
+_ARITHMETIC = COMPARISONS | {"add", "sub", "mul", "maximum", "minimum", "where", "splat"}
+
+# Division, `exp`, `log` and `sqrt` exist for f16 too, but are not rounded correctly and flush its subnormals.
+NATIVE = Native(
+    ops={
+        f32: _ARITHMETIC | {"neg", "abs", "div", "exp", "log", "sqrt"},
+        i32: _ARITHMETIC | {"neg", "abs", "shr", "bitand"},
+        f16: _ARITHMETIC | {"neg", "abs"},
+        bf16: _ARITHMETIC,
+        f8e4m3: frozenset({"where"}),
+        f8e5m2: frozenset({"where"}),
+        bool_: frozenset({"and", "or", "xor", "not"}),
+    },
+    casts=frozenset(
+        pair
+        for narrow, wide in ((f16, f32), (bf16, f32), (f8e4m3, f32), (f8e5m2, f32), (i32, f32), (i8, i32))
+        for pair in ((narrow, wide), (wide, narrow))
+    ),
+)
+
+Kind = Literal["load", "store"]
+_HAZARDS: tuple[tuple[Kind, Kind], ...] = (("store", "load"), ("load", "store"), ("store", "store"))
+
+
+def legalise(program: core.Program, chip: Chip) -> core.Program:
+    """Replaces every `Vector` by a `registers.Function`, which reads and writes the same buffers."""
+
+    def rule(stmt: core.Stmt) -> tuple[core.Stmt]:
+        return (_function(stmt) if isinstance(stmt, Vector) else stmt,)
+
+    return replace(program, body=core.expand(program.body, rule))
+
+
+def _function(vector: Vector) -> Function:
+    reads, writes = vector.reads, vector.writes
+    scope = Scope(reads + writes)
+    blocks = [expand(block, NATIVE) for block in vector.blocks]
+    nests = []
+    for block, barrier in zip(blocks, _barriers(blocks), strict=True):
+        nest = build_nest(block, vector.unroll, scope)
+        nests.append(replace(nest, body=(barrier, *nest.body)) if barrier else nest)
+    label = writes[-1].label if writes else "nothing"
+    return Function(label, scope.pointers, scope.scalars, tuple(nests), reads, writes)
+
+
+def _barriers(blocks: list[Block]) -> Iterator[Barrier | None]:
+    """For each block, what must come first, since the chip does not order accesses made through different registers."""
+    unordered: dict[tuple[Kind, Kind], set[str]] = {hazard: set() for hazard in _HAZARDS}
+    for block in blocks:
+        touched = {"load": {buffer.name for buffer in block.reads}, "store": {buffer.name for buffer in block.writes}}
+        found = [(earlier, later) for earlier, later in _HAZARDS if unordered[earlier, later] & touched[later]]
+        if len(found) > 1:
+            yield Barrier("all", "all")
+            found = list(_HAZARDS)
+        else:
+            yield Barrier(*found[0]) if found else None
+        for hazard, buffers in unordered.items():
+            if hazard in found:
+                buffers.clear()
+            buffers |= touched[hazard[0]]

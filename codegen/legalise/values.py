@@ -1,0 +1,175 @@
+"""Values of a block under expansion, with operators, so that expansion rules read as formulas."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from tiledsl.dtypes import DType, bf16, bool_, f8e4m3, f8e5m2, f16, f32, i8, i32
+from tiledsl.errors import KernelError, Span
+from tiledsl.ir.expr import Expr
+from tiledsl.ir.vector import Iota, Read, Splat
+
+COMPARISONS = frozenset(("lt", "le", "gt", "ge", "eq", "ne"))
+
+# Where an operation is missing in a dtype, it runs in one that holds all of that dtype's values.
+CARRIERS: dict[DType, DType] = {f16: f32, bf16: f32, f8e4m3: f32, f8e5m2: f32, i8: i32, bool_: i32}
+
+Rule = Callable[..., "Value"]
+
+
+@dataclass(frozen=True, slots=True)
+class Native:
+    """What an architecture does in one step.
+
+    - `ops` lists operations by the dtype of their last operand. Besides those of the tile IR it may name `splat`,
+      and on `i32` `shr` (arithmetic, by a constant) and `bitand`, and on `bool_` `xor`.
+    - `casts` holds `(from, to)` pairs. They round to nearest even, are IEEE to f16 and bf16, and from `f32` to `i32`
+      saturate with NaN to 0. A cast to `i8` or fp8 is only given values that fit.
+    - `rules` adds to the shared rules, or replaces them: for an operation and dtype, a function of the operands.
+    """
+
+    ops: Mapping[DType, frozenset[str]]
+    casts: frozenset[tuple[DType, DType]]
+    rules: Mapping[tuple[str, DType], Rule] = field(default_factory=dict)
+
+
+class Value:
+    """A `leaf`, a native operation on `args`, or a `pair`: an `i64` as its low and high `i32`."""
+
+    __slots__ = ("args", "dtype", "graph", "leaf", "name", "op")
+
+    def __init__(
+        self, graph: Graph, op: str, dtype: DType, args: tuple[Value, ...], leaf: Read | Splat | Iota | None = None
+    ) -> None:
+        self.graph, self.op, self.dtype, self.args, self.leaf = graph, op, dtype, args, leaf
+        self.name = ""
+
+    @property
+    def number(self) -> float | None:
+        """The value, if it is a constant."""
+        if isinstance(self.leaf, Splat) and not isinstance(self.leaf.number, str | Expr):
+            return self.leaf.number
+        return None
+
+    def apply(self, op: str, *others: Value | float) -> Value:
+        return self.graph.apply(op, self, *others)
+
+    def to(self, dtype: DType) -> Value:
+        return self if dtype is self.dtype else self.graph.cast(self, dtype)
+
+    def where(self, chosen: Value | float, otherwise: Value | float) -> Value:
+        """Selects by this mask. If both sides are numbers, their type says whether the result is `i32` or `f32`."""
+        if not isinstance(chosen, Value) and not isinstance(otherwise, Value):
+            chosen = self.graph.splat(chosen, i32 if isinstance(chosen, int) else f32)
+        return self.graph.apply("where", self, chosen, otherwise)
+
+    def eq(self, other: Value | float) -> Value:
+        return self.graph.apply("eq", self, other)
+
+    def ne(self, other: Value | float) -> Value:
+        return self.graph.apply("ne", self, other)
+
+    def __add__(self, other: Value | float) -> Value:
+        return self.graph.apply("add", self, other)
+
+    def __sub__(self, other: Value | float) -> Value:
+        return self.graph.apply("sub", self, other)
+
+    def __mul__(self, other: Value | float) -> Value:
+        return self.graph.apply("mul", self, other)
+
+    def __truediv__(self, other: Value | float) -> Value:
+        return self.graph.apply("div", self, other)
+
+    def __rtruediv__(self, other: float) -> Value:
+        return self.graph.apply("div", other, self)
+
+    def __neg__(self) -> Value:
+        return self.graph.apply("neg", self)
+
+    def __abs__(self) -> Value:
+        return self.graph.apply("abs", self)
+
+    def __rshift__(self, bits: int) -> Value:
+        return self.graph.apply("shr", self, bits)
+
+    def __lt__(self, other: Value | float) -> Value:
+        return self.graph.apply("lt", self, other)
+
+    def __le__(self, other: Value | float) -> Value:
+        return self.graph.apply("le", self, other)
+
+    def __gt__(self, other: Value | float) -> Value:
+        return self.graph.apply("gt", self, other)
+
+    def __ge__(self, other: Value | float) -> Value:
+        return self.graph.apply("ge", self, other)
+
+    def __and__(self, other: Value) -> Value:
+        return self.graph.apply("and", self, other)
+
+    def __or__(self, other: Value) -> Value:
+        return self.graph.apply("or", self, other)
+
+    def __xor__(self, other: Value) -> Value:
+        return self.graph.apply("xor", self, other)
+
+    def __invert__(self) -> Value:
+        return self.graph.apply("not", self)
+
+    def low_bits(self, count: int) -> Value:
+        """The lowest `count` bits of an `i32`, which is its flooring remainder by `2 ** count`."""
+        if self.graph.has("bitand", i32):
+            return self.apply("bitand", (1 << count) - 1)
+        return self - (self >> count) * (1 << count)
+
+
+class Graph:
+    """The native values of one block in the order they were made. Equal ones are made once."""
+
+    def __init__(self, native: Native, span: Span) -> None:
+        self.native, self.span = native, span
+        self.values: list[Value] = []
+        self._made: dict[object, Value] = {}
+
+    def has(self, op: str, dtype: DType) -> bool:
+        return op in self.native.ops.get(dtype, ())
+
+    def primitive(self, op: str, dtype: DType, *args: Value) -> Value:
+        """An operation that needs no expanding, giving `dtype`."""
+        key = (op, dtype, args)
+        if key not in self._made:
+            self._made[key] = Value(self, op, dtype, args)
+            self.values.append(self._made[key])
+        return self._made[key]
+
+    def leaf(self, node: Read | Splat | Iota, dtype: DType) -> Value:
+        self.values.append(Value(self, "leaf", dtype, (), node))
+        return self.values[-1]
+
+    def native_splat(self, number: float | str | Expr, dtype: DType) -> Value:
+        key = (repr(number), type(number), dtype)  # as text, because 0.0 == -0.0
+        if key not in self._made:
+            self._made[key] = self.leaf(Splat("", dtype, number), dtype)
+        return self._made[key]
+
+    def know_cast(self, source: Value, result: Value) -> None:
+        """Records that casting `source` to the dtype of `result` gives `result`."""
+        self._made.setdefault(("cast", result.dtype, (source,)), result)
+
+    def known_cast(self, source: Value, dtype: DType) -> Value | None:
+        return self._made.get(("cast", dtype, (source,)))
+
+    def unsupported(self, what: str) -> KernelError:
+        return KernelError(f"this chip cannot {what}", "convert the operands to f32 or i32 with .to()", self.span)
+
+    def apply(self, op: str, *operands: Value | float) -> Value:
+        """Any elementwise operation. Numbers take the dtype of the other operands."""
+        raise NotImplementedError
+
+    def cast(self, value: Value, dtype: DType) -> Value:
+        raise NotImplementedError
+
+    def splat(self, number: float | str | Expr, dtype: DType) -> Value:
+        raise NotImplementedError
