@@ -29,6 +29,6 @@ setup(
         *(name + sub for name in HEADERS for sub in ("", ".acl", ".emulator")),
         *(f"{name}.{sub}" for name, folder in FOLDERS.items() for sub in find_packages(folder)),
     ],
-    package_data={"": ["*.h"]},
+    package_data={"": ["*.h", "templates/*.j2"]},
     ext_modules=[EMULATOR],
 )

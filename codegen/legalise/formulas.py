@@ -8,7 +8,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tiledsl.codegen.legalise.values import Rule, Value
-
 from tiledsl.dtypes import DType, bool_, f32, i32, i64
 
 _TANH_SMALL = 0.75

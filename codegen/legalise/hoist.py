@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from tiledsl.codegen.legalise.scope import COLUMN, Scope
-
 from tiledsl.ir.expr import Expr, ceil_quot, quot
 from tiledsl.ir.registers import Compute, Gather, Instruction, Load, Mask, Reg, Repeat, Scatter, Store
 

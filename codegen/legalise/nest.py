@@ -12,7 +12,6 @@ from typing import NamedTuple
 
 from tiledsl.codegen.legalise import hoist, layout
 from tiledsl.codegen.legalise.scope import COLUMN, ROW, Scope
-
 from tiledsl.dtypes import DType, bool_, f32, i8, i32
 from tiledsl.ir.expr import ZERO, Expr, sym
 from tiledsl.ir.registers import (

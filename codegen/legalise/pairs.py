@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from tiledsl.codegen.legalise.values import Graph, Rule, Value
-
 from tiledsl.dtypes import DType, f32, i32, i64
 from tiledsl.ir.expr import Expr
 

@@ -6,7 +6,6 @@ from collections import Counter
 from typing import Literal
 
 from tiledsl.codegen.names import Unique
-
 from tiledsl.dtypes import DType
 from tiledsl.ir.core import Buffer
 from tiledsl.ir.expr import Expr, sym

@@ -1,0 +1,105 @@
+"""Control flow, scalar reads and the transfers between GM and UB: the statements that all architectures share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from tiledsl.codegen.ascendc import sync
+from tiledsl.codegen.ascendc.printer import BLOCK_BYTES, Printer, pitch
+from tiledsl.codegen.ascendc.syntax import TYPES
+from tiledsl.ir import core
+from tiledsl.ir.core import Space, Window
+from tiledsl.ir.expr import ONE, TRUE, ZERO, Expr, ceil_quot
+
+
+def loop(out: Printer, stmt: core.Loop) -> None:
+    out.comment(stmt.span)
+    uses_before = out.uses[stmt.var]
+    var = out.name(stmt.var)
+    step = f"++{var}" if stmt.step == ONE else f"{var} += {out.expr(stmt.step)}"
+    stop = out.expr(stmt.stop)
+    if stmt.stop.call and stmt.stop.call.op not in ("min", "max", "mul", "quot", "rem", "floordiv", "mod"):
+        stop = f"({stop})"
+    with out.block(f"for (int64_t {var} = {out.expr(stmt.start)}; {var} < {stop}; {step})"):
+        out.body(stmt.body)
+    out.uses[stmt.var] = uses_before
+
+
+def branch(out: Printer, stmt: core.If) -> None:
+    with out.block(f"if ({out.expr(stmt.condition)})"):
+        out.body(stmt.then)
+    if stmt.otherwise:
+        out.lines.pop()
+        with out.block("} else"):
+            out.body(stmt.otherwise)
+
+
+def fetch(out: Printer, stmt: core.Fetch) -> None:
+    out.comment(stmt.span)
+    name, source = out.file.names.of(stmt.name), stmt.source
+    value = f"{out.storage(core.storage(source))}.GetValue({out.expr(out.element(source))})"
+    if not isinstance(source, Window) or source.tensor.role == "in":
+        guarded = value if stmt.when == TRUE else f"({out.expr(stmt.when)}) ? {value} : 0"
+        out.line(f"const int64_t {name} = {guarded};")
+        return
+    out.line(f"int64_t {name} = 0;")
+    with out.block("" if stmt.when == TRUE else f"if ({out.expr(stmt.when)})"):
+        line = f"{TYPES[source.dtype]}, CacheLine::SINGLE_CACHE_LINE, DcciDst::CACHELINE_OUT"
+        out.call(f"DataCacheCleanAndInvalid<{line}>", out.at(source))
+        out.line(f"{name} = {value};")
+
+
+def clear(out: Printer, stmt: core.Clear) -> None:
+    """`Fill` takes no 8-bit type, and zero is the same bits in all."""
+    out.comment(stmt.span)
+    blocks = stmt.target.buffer.page_bytes // BLOCK_BYTES
+    page = out.at(core.Tile(stmt.target.buffer, page=stmt.target.page))
+    out.call("Fill", f"{page}.ReinterpretCast<uint16_t>()", f"InitConstValueParams<uint16_t>(1, {blocks}, 0, 0)")
+
+
+def move(out: Printer, stmt: core.Move) -> None:
+    out.comment(stmt.span)
+    out.file.target.moves[stmt.source.space, stmt.target.space](out, stmt)
+
+
+def _gap(operand: core.Tile | Window, stmt: core.Move) -> Expr:
+    """From the end of one row to the start of the next: in bytes in GM, and in blocks in UB."""
+    size = operand.dtype.size
+    if stmt.rows == ONE or pitch(operand) == ZERO:
+        return ZERO
+    if operand.space is Space.GM:
+        return (pitch(operand) - stmt.cols) * size
+    per_block = BLOCK_BYTES // size
+    return pitch(operand) // per_block - ceil_quot(stmt.cols, per_block)
+
+
+def copy_padded(out: Printer, stmt: core.Move) -> None:
+    gaps = [_gap(stmt.source, stmt), _gap(stmt.target, stmt)]
+    fields = [
+        out.field("uint16_t", stmt.rows),
+        out.field("uint32_t", stmt.cols * stmt.source.dtype.size),
+        *(out.expr(gap) if out.file.program.arch == 3510 else out.field("uint32_t", gap) for gap in gaps),
+    ]
+    args = [out.at(stmt.target), out.at(stmt.source), f"DataCopyExtParams({', '.join(fields)}, 0)"]
+    if stmt.source.space is Space.GM:
+        args.append(f"DataCopyPadExtParams<{TYPES[stmt.source.dtype]}>()")
+    out.call("DataCopyPad", *args)
+
+
+STATEMENTS: dict[type, Callable[[Printer, Any], None]] = {
+    core.Loop: loop,
+    core.If: branch,
+    core.Fetch: fetch,
+    core.Clear: clear,
+    core.Move: move,
+    core.Acquire: sync.acquire,
+    core.Release: sync.release,
+    core.Fence: sync.fence,
+    core.Rendezvous: sync.rendezvous,
+}
+
+MOVES: dict[tuple[Space, Space], Callable[[Printer, core.Move], None]] = {
+    (Space.GM, Space.UB): copy_padded,
+    (Space.UB, Space.GM): copy_padded,
+}

@@ -1,0 +1,119 @@
+"""How types, constants, expressions and comments are spelled in C++."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Callable, Iterable
+
+import numpy as np
+
+from tiledsl.dtypes import DType, bf16, bool_, f8e4m3, f8e5m2, f16, f32, i8, i32, i64
+from tiledsl.errors import Span
+from tiledsl.ir.expr import Atom, Call, Expr
+
+INDENT = "    "
+WIDTH = 120
+
+TYPES: dict[DType, str] = {
+    f16: "half",
+    bf16: "bfloat16_t",
+    f32: "float",
+    f8e4m3: "fp8_e4m3fn_t",
+    f8e5m2: "fp8_e5m2_t",
+    i8: "int8_t",
+    i32: "int32_t",
+    i64: "int64_t",
+    bool_: "int8_t",
+}
+
+INFIX = {"mul": "*", "quot": "/", "rem": "%", "lt": "<", "le": "<=", "eq": "==", "ne": "!=", "and": "&&", "or": "||"}
+FUNCTIONS = {"min": "MinOf", "max": "MaxOf", "floordiv": "FloorDiv", "mod": "FloorMod"}
+
+HELPERS = {
+    "MinOf": "__aicore__ inline int64_t MinOf(int64_t a, int64_t b) { return a < b ? a : b; }",
+    "MaxOf": "__aicore__ inline int64_t MaxOf(int64_t a, int64_t b) { return a < b ? b : a; }",
+    "FloorDiv": """\
+__aicore__ inline int64_t FloorDiv(int64_t a, int64_t b)
+{
+    return b == 0 ? 0 : a / b - (a % b != 0 && (a < 0) != (b < 0));
+}""",
+    "FloorMod": """\
+__aicore__ inline int64_t FloorMod(int64_t a, int64_t b)
+{
+    return b == 0 ? 0 : a % b + (a % b != 0 && (a < 0) != (b < 0) ? b : 0);
+}""",
+}
+
+
+def constant(number: float, dtype: DType) -> str:
+    """A literal with exactly the value of `number` in `dtype`."""
+    if dtype.kind != "float":
+        return "INT32_MIN" if number == i32.lowest else str(int(number))
+    if math.isnan(number):
+        text = '__builtin_nanf("")'
+    elif math.isinf(number):
+        text = "-__builtin_inff()" if number < 0 else "__builtin_inff()"
+    else:
+        text = f"{np.float32(number)!s}f"  # the shortest digits that read back as the same f32
+    return text if dtype is f32 else f"{TYPES[dtype]}({text})"
+
+
+def expression(expr: Expr, symbol: Callable[[str], str], need: Callable[[str], None]) -> str:
+    """`expr` in C++. `symbol` spells a symbol, and `need` is told of each of the `HELPERS` that is used."""
+
+    def whole(expr: Expr) -> str:
+        return bare(expr.call) if expr.call else expr.render(term)
+
+    def operand(expr: Expr) -> str:
+        if expr.call:
+            return term(expr.call)
+        return whole(expr) if expr.name or (not expr.terms and expr.const >= 0) else f"({whole(expr)})"
+
+    def term(atom: Atom) -> str:
+        if isinstance(atom, str):
+            return symbol(atom)
+        return bare(atom) if atom.op in FUNCTIONS or atom.op == "mul" else f"({bare(atom)})"
+
+    def divisor(expr: Expr) -> str:
+        return f"({bare(expr.call)})" if expr.call and expr.call.op == "mul" else operand(expr)
+
+    def bare(call: Call) -> str:
+        first, second = call.args[:2]
+        if call.op in FUNCTIONS:
+            need(FUNCTIONS[call.op])
+            return f"{FUNCTIONS[call.op]}({whole(first)}, {whole(second)})"
+        if call.op == "select":
+            return f"{summand(first)} ? {summand(second)} : {summand(call.args[2])}"
+        if call.op in ("mul", "quot", "rem"):
+            return f"{operand(first)} {INFIX[call.op]} {operand(second) if call.op == 'mul' else divisor(second)}"
+        return f"{summand(first)} {INFIX[call.op]} {summand(second)}"
+
+    def summand(expr: Expr) -> str:
+        return expr.render(term)
+
+    return whole(expr)
+
+
+def comment_text(text: str) -> str:
+    """The text on one line that cannot reach into the next, as a final backslash or its trigraph would."""
+    line = "".join(char if char.isprintable() else " " for char in text)
+    return line.replace("??/", "?? /").rstrip("\\ ")
+
+
+def source_comment(span: Span) -> str:
+    return "// " + comment_text(f"{os.path.basename(span.file)}:{span.line}: {span.text}").removesuffix(":")
+
+
+def wrapped(opening: str, items: Iterable[str], closing: str, indent: str = "") -> list[str]:
+    """A list between brackets: on one line if it fits, else continued on further lines."""
+    lines = [indent + opening]
+    for index, item in enumerate(items):
+        if index:
+            lines[-1] += ","
+        if len(lines[-1]) + len(item) + 3 > WIDTH:
+            lines.append(indent + INDENT + item)
+        else:
+            lines[-1] += f" {item}" if index else item
+    lines[-1] += closing
+    return lines
