@@ -4,7 +4,6 @@ import re
 from dataclasses import dataclass
 
 import pytest
-
 from support.emulator import Bench
 
 bench = Bench(

@@ -1,4 +1,4 @@
-"""Rewrites the two parts of Ascend C that a host compiler cannot read: kernel types and `<<<>>>` launches.
+"""Rewrites what a host compiler cannot read of Ascend C: kernel types, vector functions and `<<<>>>` launches.
 
 Nothing moves to another line, so compiler errors and fault reports point into the text as it was written.
 """
@@ -37,7 +37,7 @@ _TASK_TYPES = {
 def rewrite(source: str, name: str) -> str:
     """`source` as plain C++, under the file name `name`."""
     code = blank_out_text(source)
-    edits = sorted([*_kernel_edits(code), *_launch_edits(code, name)])
+    edits = sorted([*_kernel_edits(code), *_vector_function_edits(code), *_launch_edits(code, name)])
     pieces, done = [line_marker(1, name)], 0
     for start, end, text in edits:
         pieces += [source[done:start], text]
@@ -76,6 +76,13 @@ def _kernel_type(signature: str, code: str, body: int) -> str:
     if not re.search(r"\bMmad\b", code):
         return _VECTOR
     return "1, 2, true" if "ASCEND_IS_AIV" in code else _CUBE
+
+
+def _vector_function_edits(code: str) -> Iterator[tuple[int, int, str]]:
+    """Makes each vector function open its own scope, as it may be called without `asc_vf_call`."""
+    opening = " ::emulator::VectorFunction vector_function{::emulator::here()}; if (!vector_function.runs) return;"
+    for found in re.finditer(r"\b__simd_vf__\b[^;{]*\{", code):
+        yield found.end(), found.end(), opening
 
 
 def _launch_edits(code: str, name: str) -> Iterator[tuple[int, int, str]]:

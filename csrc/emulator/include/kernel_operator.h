@@ -12,3 +12,8 @@
 #include "emulator/system.h"
 #include "emulator/tensor.h"
 #include "emulator/types.h"
+
+#if __NPU_ARCH__ == 3510
+#include "emulator/reg_compute.h"
+#include "emulator/reg_memory.h"
+#endif

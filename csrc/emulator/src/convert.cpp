@@ -91,17 +91,32 @@ double nearly(Wide value) {
     return value < 0 ? -static_cast<double>(magnitude) : static_cast<double>(magnitude);
 }
 
+double rounded(double value, Round round) {
+    switch (round) {
+        case Round::Floor: return std::floor(value);
+        case Round::Ceil: return std::ceil(value);
+        case Round::Away: return std::round(value);
+        case Round::Trunc: return std::trunc(value);
+        default: return std::nearbyint(value);
+    }
+}
+
 Wide whole(double value, Round round) {
     if (std::isnan(value)) return 0;
-    value = std::clamp(value, -0x1p100, 0x1p100);
-    switch (round) {
-        case Round::Floor: value = std::floor(value); break;
-        case Round::Ceil: value = std::ceil(value); break;
-        case Round::Away: value = std::round(value); break;
-        case Round::Trunc: value = std::trunc(value); break;
-        default: value = std::nearbyint(value);
-    }
+    value = rounded(std::clamp(value, -0x1p100, 0x1p100), round);
     return std::fabs(value) < 0x1p62 ? Wide{static_cast<int64_t>(value)} : static_cast<Wide>(value);
+}
+
+// Whether the host's own conversion gives the result.
+VECTORISED bool convert_natively(Type to, void* dst, Type from, const void* src, size_t count, Round round) {
+    if (to == from && !is_float(to)) {
+        std::memmove(dst, src, count * size_of(to));
+    } else if (to == Type::F32 && from == Type::I32 && round == Round::Even) {
+        for (size_t i = 0; i < count; ++i) static_cast<float*>(dst)[i] = static_cast<float>(static_cast<const int32_t*>(src)[i]);
+    } else {
+        return false;
+    }
+    return true;
 }
 
 uint64_t convert_one(Type to, Type from, uint64_t bits, Round round, bool saturate) {
@@ -151,7 +166,16 @@ void convert(Type to, void* dst, Type from, const void* src, size_t count, Round
         }
         return;
     }
+    if (convert_natively(to, dst, from, src, count, round)) return;
     for (size_t i = 0; i < count; ++i) store_bits(dst, to_size, i, convert_one(to, from, load_bits(src, from_size, i), round, saturate));
+}
+
+void round_whole(Type type, void* dst, const void* src, size_t count, Round round) {
+    const Format format = format_of(type);
+    for (size_t i = 0; i < count; ++i) {
+        const float value = decode(static_cast<uint32_t>(load_bits(src, size_of(type), i)), format);
+        store_bits(dst, size_of(type), i, encode(rounded(value, round), format));
+    }
 }
 
 VECTORISED void flush_subnormals(Type type, void* values, size_t count) {

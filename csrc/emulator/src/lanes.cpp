@@ -187,6 +187,72 @@ void binary(Binary op, Type type, void* dst, const void* a, const void* b, size_
     }
 }
 
+void multiply_add(Type type, void* dst, const void* a, const void* b, const void* addend, size_t count) {
+    for (size_t done = 0; done < count; done += kChunk) {
+        const size_t step = std::min(kChunk, count - done), offset = done * size_of(type);
+        const auto at = [&](const void* values) { return static_cast<const uint8_t*>(values) + offset; };
+        void* result = static_cast<uint8_t*>(dst) + offset;
+        if (!is_float(type)) {
+            uint64_t products[kChunk];
+            binary(Binary::Mul, type, products, at(a), at(b), step);
+            binary(Binary::Add, type, result, products, at(addend), step);
+            continue;
+        }
+        float x[kChunk], y[kChunk], z[kChunk];
+        widen(x, type, at(a), step);
+        widen(y, type, at(b), step);
+        widen(z, type, at(addend), step);
+        for (size_t i = 0; i < step; ++i) x[i] = std::fma(x[i], y[i], z[i]);
+        narrow(type, result, x, step, saturates(type));
+    }
+}
+
+VECTORISED void splat(void* dst, const void* element, size_t size, size_t bytes) {
+    uint64_t word = 0;
+    for (size_t i = 0; i < size; ++i) word |= uint64_t{static_cast<const uint8_t*>(element)[i]} << 8 * i;
+    for (; size < 8; size *= 2) word |= word << 8 * size;
+    for (size_t i = 0; i < bytes / 8; ++i) static_cast<uint64_t*>(dst)[i] = word;
+}
+
+void fill_identity(Binary op, Type type, void* dst, size_t count) {
+    const float identity = op == Binary::Add ? 0 : op == Binary::Max ? -INFINITY : INFINITY;
+    uint64_t element;
+    convert(type, &element, Type::F32, &identity, 1, Round::Even, false);
+    splat(dst, &element, size_of(type), count * size_of(type));
+}
+
+void fold(Binary op, Type type, void* dst, const void* src, size_t count, size_t group) {
+    const size_t size = size_of(type);
+    uint64_t values[32], even[16], odd[16];
+    std::memcpy(values, src, count * size);
+    const auto part = [&](auto sample) {
+        using T = decltype(sample);
+        for (size_t i = 0; i < count; ++i) {
+            reinterpret_cast<T*>(even)[i] = reinterpret_cast<T*>(values)[2 * i];
+            reinterpret_cast<T*>(odd)[i] = reinterpret_cast<T*>(values)[2 * i + 1];
+        }
+    };
+    for (; group > 1; group /= 2) {
+        count /= 2;
+        size == 2 ? part(uint16_t{}) : size == 4 ? part(uint32_t{}) : part(uint64_t{});
+        binary(op, type, values, even, odd, count);
+    }
+    std::memcpy(dst, values, count * size);
+}
+
+size_t find_first(Type type, const void* values, size_t count, const void* value) {
+    const size_t size = size_of(type);
+    uint8_t unequal;
+    compare(Comparison::NE, type, &unequal, value, value, 1);
+    const bool nan = unequal;
+    for (size_t i = 0; i < count; ++i) {
+        const uint8_t* element = static_cast<const uint8_t*>(values) + i * size;
+        if (nan) compare(Comparison::NE, type, &unequal, element, element, 1);
+        if (nan ? unequal : std::equal(element, element + size, static_cast<const uint8_t*>(value))) return i;
+    }
+    return 0;
+}
+
 void compare(Comparison op, Type type, uint8_t* dst, const void* a, const void* b, size_t count) {
     switch (type) {
         case Type::F32: case Type::I32: return compare_common(op, type == Type::F32, dst, a, b, count);

@@ -41,6 +41,24 @@ bool saturates(Type type);
 void unary(Unary op, Type type, void* dst, const void* src, size_t count);
 void binary(Binary op, Type type, void* dst, const void* a, const void* b, size_t count);
 
+// Rounds once.
+void multiply_add(Type type, void* dst, const void* a, const void* b, const void* addend, size_t count);
+
+// Rounds floats to whole numbers of the same type.
+void round_whole(Type type, void* dst, const void* src, size_t count, Round round);
+
+// Fills `bytes`, a multiple of 8, with copies of an element.
+void splat(void* dst, const void* element, size_t size, size_t bytes);
+
+// The value that leaves a sum, maximum or minimum as it is.
+void fill_identity(Binary op, Type type, void* dst, size_t count);
+
+// Folds each `group` neighbours, a power of two, as a tree. Takes at most 256 bytes.
+void fold(Binary op, Type type, void* dst, const void* src, size_t count, size_t group);
+
+// Where `value` first stands. All NaNs count as one value.
+size_t find_first(Type type, const void* values, size_t count, const void* value);
+
 // Writes 1 or 0 for each pair.
 void compare(Comparison op, Type type, uint8_t* dst, const void* a, const void* b, size_t count);
 

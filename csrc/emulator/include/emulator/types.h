@@ -4,6 +4,7 @@
 #include <type_traits>
 
 #include "formats.h"
+#include "operations.h"
 
 #define __aicore__
 #define __global__
@@ -71,6 +72,16 @@ constexpr Type find_type() {
 template <typename T>
 inline constexpr Type type_of = find_type<T>();
 
+// Sets of types, for saying which a call takes.
+template <typename... T>
+inline constexpr unsigned types = ((1u << static_cast<int>(type_of<T>)) | ...);
+constexpr unsigned kFloats = types<half, float>;
+constexpr unsigned kBf16 = types<bfloat16_t>;
+constexpr unsigned kBytes = types<int8_t, uint8_t>;
+constexpr unsigned kWords = types<int16_t, uint16_t, int32_t, uint32_t, int64_t, uint64_t>;
+constexpr unsigned kSigned = types<int8_t, int16_t, int32_t, int64_t>;
+constexpr unsigned kNumbers = kFloats | kBf16 | kBytes | kWords;
+
 }  // namespace emulator
 
 namespace AscendC {
@@ -87,6 +98,19 @@ enum class RoundMode : uint8_t {
     UNKNOWN = 0xff
 };
 enum class CMPMODE : uint8_t { LT, GT, EQ, LE, GE, NE };
+enum class ReduceType { SUM, MAX, MIN };
+
+enum class ExpAlgo { INTRINSIC, PRECISION_1ULP_FTZ_TRUE, PRECISION_1ULP_FTZ_FALSE };
+enum class LnAlgo { INTRINSIC, PRECISION_1ULP_FTZ_TRUE, PRECISION_1ULP_FTZ_FALSE };
+enum class SqrtAlgo { INTRINSIC, FAST_INVERSE, PRECISION_1ULP_FTZ_TRUE, PRECISION_0ULP_FTZ_FALSE, PRECISION_1ULP_FTZ_FALSE };
+enum class DivAlgo {
+    INTRINSIC,
+    DIFF_COMPENSATION,
+    PRECISION_1ULP_FTZ_TRUE,
+    PRECISION_0ULP_FTZ_TRUE,
+    PRECISION_0ULP_FTZ_FALSE,
+    PRECISION_1ULP_FTZ_FALSE
+};
 
 constexpr int32_t ONE_BLK_SIZE = 32;
 constexpr int32_t DEFAULT_C0_SIZE = 32;
@@ -123,6 +147,10 @@ constexpr uint32_t AlignUp(uint32_t a, uint32_t b) { return DivCeil(a, b) * b; }
 }  // namespace AscendC
 
 namespace emulator {
+
+constexpr Binary fold_of(AscendC::ReduceType type) {
+    return type == AscendC::ReduceType::SUM ? Binary::Add : type == AscendC::ReduceType::MAX ? Binary::Max : Binary::Min;
+}
 
 constexpr Round round_of(AscendC::RoundMode mode) {
     switch (mode) {
