@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 
 import pytest
+
 from support.emulator import Bench
 
 bench = Bench(

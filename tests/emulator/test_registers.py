@@ -3,11 +3,10 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from support.emulator import Bench
+
+from support.emulator import C_TYPES, Bench
 
 BF16, E4M3, E5M2 = ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2
-C_TYPES = {np.float32: "float", np.float16: "half", BF16: "bfloat16_t", E4M3: "fp8_e4m3fn_t", E5M2: "fp8_e5m2_t"}
-C_TYPES |= {t: f"{t.__name__}_t" for t in (np.int8, np.uint8, np.int16, np.int32, np.uint32, np.int64)}
 IEEE = "SetCtrlSpr<48, 48>(1);"
 
 bench = Bench(

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 
 from tiledsl.chips import find_chip
@@ -20,6 +21,14 @@ from tiledsl.runtime import emulator
 COMPILER = os.environ.get("CXX", "c++")
 SANITIZE = "asan" in os.environ.get("LD_PRELOAD", "")
 TO_DEVICE, TO_HOST = 1, 2
+C_TYPES = {
+    np.float32: "float",
+    np.float16: "half",
+    ml_dtypes.bfloat16: "bfloat16_t",
+    ml_dtypes.float8_e4m3fn: "fp8_e4m3fn_t",
+    ml_dtypes.float8_e5m2: "fp8_e5m2_t",
+    **{t: f"{t.__name__}_t" for t in (np.int8, np.uint8, np.int16, np.uint16, np.int32, np.uint32, np.int64)},
+}
 
 PREAMBLE = """
 using namespace AscendC;

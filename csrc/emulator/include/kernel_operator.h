@@ -7,6 +7,8 @@
 #endif
 
 #include "emulator/copy.h"
+#include "emulator/cube.h"
+#include "emulator/fixpipe.h"
 #include "emulator/launch.h"
 #include "emulator/sync.h"
 #include "emulator/system.h"

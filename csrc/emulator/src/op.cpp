@@ -108,8 +108,19 @@ Op::Op(Pipe on, const char* called, Site at) : name(called), site(at), core(runn
 
 void Op::follow(Pipe other) { core.clock(pipe)[core.lane(other)] = core.issued[static_cast<int>(other)]; }
 
+void Op::multiple(const char* field, int64_t value, int64_t unit) const {
+    if (value % unit != 0) fail(Fault::Field, site, "%s of %s is %" PRId64 ", not a multiple of %" PRId64, field, name, value, unit);
+}
+
+void Op::expect(Place place, Space space) const {
+    if (place.space != space) fail(Fault::Unsupported, site, "%s needs a tensor in %s, not in %s", name, name_of(space), name_of(place.space));
+}
+
 uint8_t* Op::access(Access kind, Place place, Shape shape, uint64_t alignment) {
     if (shape.empty()) return nullptr;
+    if (kind != Access::Read && shape.count > 1 && shape.pitch < shape.length) {
+        fail(Fault::Race, site, "%s writes rows of %" PRIu64 " bytes only %" PRIu64 " apart, in no set order", name, shape.length, shape.pitch);
+    }
     if (place.space == Space::GM) {
         GlobalMemory& memory = check_global(*this, core.launch, place, shape, alignment);
         Allocation& allocation = *memory.allocation;

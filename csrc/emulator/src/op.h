@@ -7,6 +7,8 @@
 namespace emulator {
 
 constexpr uint64_t kBlock = 32;
+constexpr uint64_t kFractalRows = 16;
+constexpr uint64_t kFractal = kFractalRows * kBlock;
 constexpr uint8_t kPoison = 0xff;  // NaN in every floating-point type
 
 constexpr uint64_t ceil_div(uint64_t value, uint64_t unit) { return (value + unit - 1) / unit; }
@@ -42,6 +44,9 @@ public:
     void follow(Pipe other);
 
     void field(const char* field, int64_t value, int64_t low, int64_t high) const { check_field(name, field, value, low, high, site); }
+
+    void multiple(const char* field, int64_t value, int64_t unit) const;
+    void expect(Place place, Space space) const;
 
     const char* name;
     Site site;
