@@ -87,7 +87,8 @@ ROWS_OF_A = """
         LoadData(a2[i * slices * cells], a1[i * cells], LoadData2DParams(0, slices, 6, 0, 0, 0, 0));
 """
 TURNED_B = {
-    np.float16: "for (int i = 0; i < 5; ++i) LoadData(b2[i * 1024], b1[i * 256], {0, 4, 6, 0, 0, true, 0});",
+    np.float16: """
+        for (int i = 0; i < 5; ++i) LoadData(b2[i * 1024], b1[i * 256], LoadData2DParams(0, 4, 6, 0, 0, true, 0));""",
     np.int8: "for (int i = 0; i < 3; ++i) LoadDataWithTranspose(b2[i * 2048], b1[i * 1024], {0, 2, 3, 1, 0});",
     np.float32: """
         LoadData3DParamsV2<T> p;
