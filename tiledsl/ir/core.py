@@ -223,7 +223,7 @@ class Clear(Work):
 
 @dataclass(frozen=True, slots=True)
 class Mmad(Work):
-    """`acc = a @ b` where `first` holds, else `acc += a @ b`. Sizes are exact, at least 1, and need not fill fractals."""
+    """`acc = a @ b` where `first` holds, else `acc += a @ b`. Sizes are exact and at least 1; fractals may be ragged."""
 
     acc: Tile
     a: Tile
@@ -284,7 +284,7 @@ class Let:
 
 @dataclass(frozen=True, slots=True)
 class Loop:
-    """`var` runs from `start`, which is 0 or more, in positive steps while it is below `stop`. It may not run at all."""
+    """`var` runs from `start`, which is 0 or more, in positive steps while it is below `stop`; perhaps not at all."""
 
     var: str
     start: Expr

@@ -1,0 +1,100 @@
+"""Completes a schedule: a few sensible candidates are shrunk until they fit, and the cost model picks one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from math import prod
+from typing import TYPE_CHECKING
+
+from tiledsl.codegen.knobs import Knobs, check, knobs_of
+from tiledsl.codegen.lower import lower
+from tiledsl.codegen.lower.homes import round_up
+from tiledsl.codegen.lower.memory import CapacityError
+from tiledsl.codegen.problem import Problem
+from tiledsl.codegen.seeds import complete, seeds
+from tiledsl.errors import ScheduleError
+from tiledsl.ir import core
+from tiledsl.schedule import Schedule
+
+if TYPE_CHECKING:
+    from tiledsl.codegen.cost import Costs
+
+
+def choose(problem: Problem, partial: Schedule, costs: Costs | None = None) -> tuple[Schedule, core.Program]:
+    """A complete schedule that keeps every choice of `partial`, and its program."""
+    knobs = knobs_of(problem)
+    check(partial, knobs, problem)
+    lowered: dict[Schedule, core.Program | ScheduleError] = {}
+    for seed in seeds(knobs, partial, problem.chip):
+        for schedule, outcome in _shrinking(seed, partial, knobs, problem, lowered):
+            lowered[schedule] = outcome
+    found = [(schedule, program) for schedule, program in lowered.items() if isinstance(program, core.Program)]
+    if not found:
+        schedule, error = list(lowered.items())[-1]
+        assert isinstance(error, ScheduleError)
+        raise _with_advice(error, schedule, partial, knobs, problem)
+    if len(found) == 1:
+        return found[0]
+    from tiledsl.codegen.cost import estimate
+
+    return min(found, key=lambda candidate: estimate(candidate[1], problem, costs).time_us)
+
+
+def _shrinking(
+    seed: Schedule,
+    partial: Schedule,
+    knobs: Knobs,
+    problem: Problem,
+    tried: dict[Schedule, core.Program | ScheduleError],
+) -> Iterator[tuple[Schedule, core.Program | ScheduleError]]:
+    """Lowers ever smaller versions of a seed until one fits, or `partial` leaves nothing to shrink."""
+    smaller: Schedule | None = seed
+    while smaller and (schedule := complete(smaller, partial, knobs, problem.chip)) not in tried:
+        try:
+            yield schedule, lower(problem, schedule)
+            return
+        except ScheduleError as error:
+            yield schedule, error
+            smaller = _shrink(smaller, error, partial, knobs) if isinstance(error, CapacityError) else None
+
+
+def _shrink(seed: Schedule, error: CapacityError, partial: Schedule, knobs: Knobs) -> Schedule | None:
+    """Shrinks the open tile that costs least to shrink, or else drops a buffer."""
+    tiles = {**seed.tile, **partial.tile}
+    if error.space is core.Space.L0C:
+        names = {name for found in knobs.products for name in (found.m, found.n)}
+    elif error.space is core.Space.UB:
+        shapes = sorted(knobs.shapes, key=lambda shape: -prod(knobs.size(name, tiles) for name in shape))
+        on_cube = {found.k for found in knobs.products} - {
+            name for found in knobs.products for name in (found.m, found.n)
+        }
+        names = {name for shape in shapes for name in shape if name not in on_cube}
+    else:
+        names = {name for found in knobs.products for name in (found.m, found.n, found.k)}
+    loops = {name: loop for name, loop in knobs.tile.items() if name not in partial.tile and tiles[name] > loop.granule}
+    ranked = sorted(loops, key=lambda name: (name not in names, loops[name].granule, -tiles[name]))
+    if not ranked:
+        fewer = (seed.buffers or 1) - 1
+        return replace(seed, buffers=fewer) if fewer and partial.buffers is None else None
+    name, block = ranked[0], loops[ranked[0]].granule
+    size = tiles[name] // 2 if knobs.products else int(tiles[name] / max(error.excess, 1.25))
+    if not knobs.products and size >= block:  # as even a cut as that size allows
+        size = -(-loops[name].extent // -(-max(loops[name].extent, 1) // (size // block * block)))
+    return replace(seed, tile={**seed.tile, name: min(round_up(max(size, 1), block), tiles[name] - 1)})
+
+
+def _with_advice(
+    error: ScheduleError, failed: Schedule, partial: Schedule, knobs: Knobs, problem: Problem
+) -> ScheduleError:
+    """Adds tiles that fit to an overflow."""
+    if not isinstance(error, CapacityError):
+        return error
+    loose = replace(partial, tile={}, inner={})
+    seed = replace(failed, inner={}, buffers=partial.buffers or 2)
+    for schedule, outcome in _shrinking(seed, loose, knobs, problem, {}):
+        if isinstance(outcome, core.Program):
+            fits = Schedule(tile=schedule.tile, inner=schedule.inner, buffers=schedule.buffers)
+            return ScheduleError(error.cause, f"use '{fits}', which fits")
+    fix = "use fewer buffers, keep less on chip with 'reuse', or loop over a td.whole axis with td.steps"
+    return ScheduleError(error.cause, fix)

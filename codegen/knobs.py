@@ -1,0 +1,205 @@
+"""The choices that a kernel leaves to its schedule on a chip, and the check that a schedule makes only those."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from math import prod
+
+from tiledsl.codegen.lower import dataflow as flow
+from tiledsl.codegen.lower.context import Context
+from tiledsl.codegen.lower.cube import granule
+from tiledsl.codegen.lower.geometry import lane_axis
+from tiledsl.codegen.lower.homes import LANES
+from tiledsl.codegen.lower.layout import Layout
+from tiledsl.codegen.lower.splitting import splittable
+from tiledsl.codegen.problem import Problem
+from tiledsl.dtypes import DType
+from tiledsl.errors import ScheduleError
+from tiledsl.ir import tile
+from tiledsl.schedule import Schedule
+
+MOST_BUFFERS = 3
+MOST_UNROLL = 8
+MOST_PARTS = 1024
+
+
+@dataclass(frozen=True, slots=True)
+class Loop:
+    """The loops that share one variable name.
+
+    `extent` is the longest of them at this shape. Any tile is legal, but multiples of `granule` waste no lanes.
+    `lanes` says that it runs along the last dim of a tensor.
+    """
+
+    extent: int
+    kind: str  # as `Axis.kind`
+    granule: int
+    lanes: bool
+    reduced: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Product:
+    """The knobs of one dot. Where an operand is a single row, `m` or `n` is None."""
+
+    m: str | None
+    n: str | None
+    k: str
+    dtype: DType
+
+
+@dataclass(frozen=True, slots=True)
+class Knobs:
+    """What each statement of a schedule may name. An empty collection means that the statement has no effect."""
+
+    loops: Mapping[str, Loop]
+    tasks: tuple[tuple[str, ...], ...]  # the knobs of each task loop
+    shapes: tuple[tuple[str, ...], ...]  # the knobs of each kind of tile, rows first
+    products: tuple[Product, ...]
+    inner: Mapping[str, int]  # to the number that an L0 tile must be a multiple of
+    cores: int
+    hoist: tuple[str, ...]
+    reuse: tuple[tuple[str, str], ...]  # a tensor, and a task axis that it does not depend on
+    split: tuple[str, ...]
+    order: bool
+    tensors: tuple[str, ...]  # for `buffers` and `l2`
+    unroll: bool
+
+    @property
+    def tile(self) -> dict[str, Loop]:
+        return {name: loop for name, loop in self.loops.items() if loop.kind == "tiled"}
+
+    @property
+    def fold(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(name for names in self.tasks for name in names))
+
+    def size(self, name: str | None, tiles: Mapping[str, int]) -> int:
+        """The lanes in one tile of a loop."""
+        if name is None:
+            return 1
+        return self.loops[name].extent if self.loops[name].kind == "whole" else tiles.get(name, 1)
+
+    def trips(self, name: str, tiles: Mapping[str, int]) -> int:
+        return -(-self.loops[name].extent // max(self.size(name, tiles), 1))
+
+    def task_count(self, tiles: Mapping[str, int]) -> int:
+        """The tasks of the largest task loop, with every axis folded."""
+        return max((prod(self.trips(name, tiles) for name in names) for names in self.tasks), default=0)
+
+
+def knobs_of(problem: Problem) -> Knobs:
+    kernel, features = problem.kernel, problem.chip.features
+    context = Context(problem, Schedule(), set())
+    axes = tile.axes_of(kernel)
+    for axis in axes.values():
+        context.declare(axis)
+    layout = Layout(kernel.body, context)
+    statements = list(tile.walk(kernel.body))
+    transfers = [stmt for stmt in statements if isinstance(stmt, tile.Load | tile.Store)]
+
+    def knobs(names: Iterable[str]) -> tuple[str, ...]:
+        return tuple(axes[name].knob for name in names)
+
+    dots = [stmt for stmt in statements if isinstance(stmt, tile.Dot)]
+    products = tuple(
+        Product(*[None, None, *knobs(layout.order(dot.result.axes))][-2:], axes[dot.over].knob, dot.a.dtype)  # type: ignore[arg-type,call-arg]
+        for dot in dots
+    )
+    shapes = tuple(
+        dict.fromkeys(knobs(layout.order(axes)) for axes in {value.axes: None for value in flow.defined(kernel.body)})
+    )
+    lanes = set(knobs(found[0] for access in transfers if (found := lane_axis(access, context))))
+    reduced = set(
+        knobs([*(stmt.axis for stmt in statements if isinstance(stmt, tile.Reduce)), *(dot.over for dot in dots)])
+    )
+    blocks = {
+        name: granule(found.dtype)
+        for found in sorted(products, key=lambda p: -p.dtype.size)
+        for name in (found.m, found.n, found.k)
+    }
+    loops: dict[str, Loop] = {}
+    for axis in sorted(axes.values(), key=lambda axis: axis.kind == "tiled"):
+        name, known = axis.knob, loops.get(axis.knob)
+        extent = max(context.facts.value(axis.extent), known.extent if known and known.kind == axis.kind else 0)
+        loops[name] = Loop(
+            extent, axis.kind, blocks.get(name, LANES if name in lanes else 1), name in lanes, name in reduced
+        )
+    rows = {found.m for found in products}
+    return Knobs(
+        loops={name: loops[name] for name in knobs(axes)},
+        tasks=tuple(knobs(axis.name for axis in tasks.axes) for tasks in kernel.body),
+        shapes=shapes,
+        products=products,
+        inner={name: block for name, block in blocks.items() if name and name not in rows},
+        cores=problem.chip.cube_cores if dots else problem.chip.vector_cores,
+        hoist=tuple(dict.fromkeys(shape[-1] for shape in shapes if shape)) if features.registers else (),
+        reuse=tuple(dict.fromkeys(found for tasks in kernel.body for found in _reusable(tasks, context))),
+        split=tuple(dict.fromkeys(loop.axis.knob for tasks in kernel.body for loop, _ in splittable(tasks))),
+        order=any(sum(axis.kind == "tiled" for axis in tasks.axes) > 1 for tasks in kernel.body),
+        tensors=tuple(dict.fromkeys(access.tensor for access in transfers)),
+        unroll=features.registers,
+    )
+
+
+def _reusable(tasks: tile.Tasks, context: Context) -> Iterable[tuple[str, str]]:
+    """Each tensor that is only read, with the task axes that some tile of it does not depend on."""
+    written = flow.written(tasks.body)
+    depends = {axis: {axis} for axis in context.axes}
+    for stmt in tile.walk(tasks.body):
+        own = [*flow.symbols(stmt), *(value.name for value in flow.operands(stmt))]
+        found = set[str]().union(*(depends.get(name, ()) for name in own))
+        depends.update({value.name: found.union(value.axes) for value in flow.results(stmt)})
+        if isinstance(stmt, tile.Steps):
+            depends[stmt.axis.name] |= found
+        if isinstance(stmt, tile.Load) and stmt.result.axes and stmt.tensor not in written:
+            yield from ((stmt.tensor, axis.knob) for axis in tasks.axes if axis.name not in found)
+
+
+def check(schedule: Schedule, knobs: Knobs, problem: Problem) -> None:
+    """Refuses a schedule that names what the kernel does not have, or asks for more than the chip has."""
+    tiled = [name for name, loop in knobs.loops.items() if loop.kind != "each"]
+    in_dots = {name: None for found in knobs.products for name in (found.m, found.n, found.k) if name}
+    _known("tile", schedule.tile, knobs.tile, "a loop over tiles")
+    _known("inner", schedule.inner, in_dots, "an axis of a dot")
+    _known("fold", schedule.fold or (), knobs.fold, "an axis of a task loop")
+    _known("hoist", schedule.hoist or (), tiled, "an axis of a tile")
+    _known("buffers", schedule.buffers_of, knobs.tensors, "a tensor that the kernel reads or writes")
+    _known("l2", schedule.l2, knobs.tensors, "a tensor that the kernel reads or writes")
+    _known(
+        "split",
+        [name for name, parts in schedule.split.items() if parts > 1 or name not in knobs.loops],
+        knobs.split,
+        "a steps loop, directly in a task, that stores nothing and reads each carried value only in its own update "
+        "by +=, maximum, minimum or a combiner",
+    )
+    wishes = schedule.reuse or ()
+    pairs = [f"{tensor} over {axis}" for tensor, axis in knobs.reuse]
+    _known(
+        "reuse",
+        [f"{wish.tensor} over {wish.over}" for wish in wishes],
+        pairs,
+        "an input and a task axis that it does not depend on",
+    )
+    if len({(wish.over, wish.groups) for wish in wishes if wish.groups}) > len(
+        {wish.over for wish in wishes if wish.groups}
+    ):
+        raise ScheduleError("two reuse statements divide one axis into different groups", "give them the same groups")
+    kind = "cube" if knobs.products else "vector"
+    _at_most("cores", [schedule.cores], knobs.cores, f"{problem.chip.name} has {knobs.cores} {kind} cores")
+    _at_most("buffers", [schedule.buffers, *schedule.buffers_of.values()], MOST_BUFFERS, f"the most is {MOST_BUFFERS}")
+    _at_most("unroll", [schedule.unroll], MOST_UNROLL, f"the most is {MOST_UNROLL}")
+    _at_most("split", schedule.split.values(), MOST_PARTS, f"the most is {MOST_PARTS}")
+
+
+def _known(statement: str, names: Iterable[str], allowed: Collection[str], meaning: str) -> None:
+    for name in names:
+        if name not in allowed:
+            fix = f"use one of: {', '.join(allowed)}" if allowed else f"leave out '{statement}': this kernel has none"
+            raise ScheduleError(f"'{statement}' names {name}, which is not {meaning}", fix)
+
+
+def _at_most(statement: str, numbers: Iterable[int | None], most: int, reason: str) -> None:
+    for number in numbers:
+        if number is not None and not 1 <= number <= most:
+            raise ScheduleError(f"'{statement}' asks for {number}, but {reason}", f"use a number from 1 to {most}")

@@ -1,0 +1,188 @@
+"""The cube's path: operands into L1, steps through L0, and the accumulator out of L0C."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tiledsl.codegen.lower.context import Context
+from tiledsl.codegen.lower.geometry import margins_of
+from tiledsl.codegen.lower.homes import Domain, Home, round_up, when
+from tiledsl.codegen.lower.layout import Layout, index_axes
+from tiledsl.codegen.lower.sharing import Share
+from tiledsl.codegen.lower.transfers import MOST_ROWS, holds, window
+from tiledsl.dtypes import DType
+from tiledsl.errors import ScheduleError, Span
+from tiledsl.ir import core, tile
+from tiledsl.ir import expr as ex
+from tiledsl.ir.core import Space
+from tiledsl.ir.expr import ONE, ZERO, Expr
+
+FRACTAL = 16  # rows
+_SHORT_MMAD = 10  # fractals of result. A shorter step needs a fence before the next one adds to it.
+
+
+def granule(dtype: DType) -> int:
+    """What both sides of an operand are padded to, so that it may be transposed."""
+    return 2 * FRACTAL if dtype.size == 1 else FRACTAL
+
+
+@dataclass(frozen=True, slots=True)
+class _Held:
+    """A value in L1 or L0C. With one axis it is a single row."""
+
+    buffer: core.Buffer
+    axes: Domain
+    page: Expr = ZERO
+
+
+class Cube:
+    """Writes the cube's statements for one phase, and those that carry tiles to and from the vector cores."""
+
+    def __init__(self, context: Context, layout: Layout, share: Share) -> None:
+        self._context, self._layout, self._share = context, layout, share
+        self._held: dict[str, _Held] = {}
+        self._copies = min(context.schedule.buffers or 1, 2)
+
+    def accumulates(self, value: tile.Value) -> bool:
+        return value.name in self._held and self._held[value.name].buffer.space is Space.L0C
+
+    def _sizes(self, axes: Domain) -> tuple[int, int]:
+        rows, cols = ([1, 1] + [self._context.tiles[axis].size for axis in axes])[-2:]
+        if max(rows, cols) > MOST_ROWS:
+            raise ScheduleError(
+                f"a dot's tile is {rows} by {cols}, and the cube takes at most {MOST_ROWS} each way",
+                f"use smaller tiles of {' and '.join(self._context.axes[axis].knob for axis in axes)}",
+            )
+        return rows, cols
+
+    def _lengths(self, axes: Domain) -> tuple[Expr, Expr]:
+        rows, cols = ([ONE, ONE] + [self._context.tiles[axis].length for axis in axes])[-2:]
+        return rows, cols
+
+    def _buffer(
+        self, label: str, space: Space, dtype: DType, sizes: tuple[int, int], pad: int, copies: int, pages: int = 1
+    ) -> core.Buffer:
+        name = self._context.names.fresh(f"{label}_{space.value}")
+        return core.Buffer(name, label, space, dtype, round_up(sizes[0], pad), round_up(sizes[1], pad), copies, pages)
+
+    def _window(self, access: tile.Load | tile.Store, tensor: core.Tensor, axes: Domain) -> core.Window:
+        origins = {axis: self._context.tiles[axis].origin for axis in axes}
+        return window(access, tensor, origins, axes[0] if len(axes) == 2 else None, self._context)
+
+    def load(self, load: tile.Load, tensor: core.Tensor, copies: int, pages: int, page: Expr) -> core.Body:
+        """GM to L1. An index from data that misses the tensor gives zeros."""
+        axes = index_axes(load.index, self._context)
+        buffer = self._buffer(
+            load.tensor, Space.L1, tensor.dtype, self._sizes(axes), granule(tensor.dtype), copies, pages
+        )
+        self._held[load.result.name] = _Held(buffer, axes, page)
+        target = core.Tile(buffer, page=page)
+        move = core.Move(target, self._window(load, tensor, axes), *self._lengths(axes), load.span)
+        if margins := margins_of(load, self._context):
+            return (core.If(holds(margins, self._context), (move,), (core.Clear(target, load.span),)),)
+        return (move,)
+
+    def receive(self, value: tile.Value, home: Home, span: Span) -> tuple[core.Body, core.Body]:
+        """UB to L1: what sends the operand once it is computed, and what the cube does before its first use."""
+        axes, dtype, copies = home.axes, value.dtype, home.buffer.copies
+        l1 = self._buffer(value.name, Space.L1, dtype, self._sizes(axes), granule(dtype), copies)
+        self._held[value.name] = _Held(l1, axes)
+        first = l1 if self._context.chip.features.direct_handoff else self._relay(l1, copies)
+        target = core.Tile(first, self._share.skipped if self._share.axis in axes else ZERO)
+        rows, cols = ([ONE, ONE] + [self._share.tiles[axis].length for axis in axes])[-2:]
+        send = when(self._share.exports(axes), core.Move(target, core.Tile(home.buffer), rows, cols, span))
+        return send, () if first is l1 else (core.Move(core.Tile(l1), core.Tile(first), *self._lengths(axes), span),)
+
+    def _relay(self, like: core.Buffer, copies: int) -> core.Buffer:
+        return self._buffer(like.label, Space.GM, like.dtype, (like.rows, like.cols), 1, copies)
+
+    def drain(self, total: tile.Value, home: Home, span: Span) -> core.Body:
+        """L0C to UB."""
+        held, share = self._held[total.name], self._share
+        source, target = core.Tile(held.buffer), core.Tile(home.buffer)
+        rows, cols = self._lengths(held.axes)
+        if self._context.chip.features.direct_handoff:
+            return (core.Move(target, source, rows, cols, span, halves=share.axis is not None),)
+        relay = self._relay(held.buffer, home.buffer.copies)
+        mine = share.tiles[share.axis].length if share.axis else rows
+        fetch = core.Move(target, core.Tile(relay, share.skipped), mine, cols, span)
+        return core.Move(core.Tile(relay), source, rows, cols, span), *when(share.computes(held.axes), fetch)
+
+    def store(self, store: tile.Store, tensor: core.Tensor) -> core.Body:
+        """L0C to GM."""
+        held = self._held[store.value.name]
+        target = self._window(store, tensor, held.axes)
+        move = core.Move(target, core.Tile(held.buffer), *self._lengths(held.axes), store.span)
+        return when(holds(margins_of(store, self._context), self._context), move)
+
+    def multiply(self, dot: tile.Dot, first: Expr) -> core.Body:
+        """One L1 tile of each operand, stepped through L0 along `k` and then `n`."""
+        axes, dtype, span = self._layout.order(dot.result.axes), dot.a.dtype, dot.span
+        pad = granule(dtype)
+        if dot.result.name not in self._held:
+            label = dot.result.name.removesuffix("_l0c")
+            buffer = self._buffer(label, Space.L0C, dot.result.dtype, self._sizes(axes), pad, self._copies)
+            self._held[dot.result.name] = _Held(buffer, axes)
+        row, col = ([None, None, *axes])[-2:]
+        a, b = (self._held[value.name] for value in ((dot.b, dot.a) if col in dot.a.axes else (dot.a, dot.b)))
+        self._check_rows_stay_whole(row, span)
+        k, n = _Inner(dot.over, pad, self._context), _Inner(col, pad, self._context)
+        m_size, m = self._sizes(axes)[0], self._lengths(axes)[0]
+        left = core.Tile(self._buffer(a.buffer.label, Space.L0A, dtype, (m_size, k.size), pad, self._copies))
+        right = core.Tile(self._buffer(b.buffer.label, Space.L0B, dtype, (k.size, n.size), pad, self._copies))
+        first = ex.all_of([first, ex.eq(k.at, 0)])
+        short = ex.lt(ex.ceil_quot(m, FRACTAL) * ex.ceil_quot(n.length, FRACTAL), _SHORT_MMAD)
+        mmad = core.Mmad(
+            core.Tile(self._held[dot.result.name].buffer, col=n.at), left, right, m, n.length, k.length, first, span
+        )
+        step = (
+            _to_l0(right, b, (k.at, k.length), (n.at, n.length), b.axes[-1] == dot.over, span),
+            *when(ex.all_of([ex.eq(first, 0), short]), core.Fence(core.Pipe.M)),
+            mmad,
+        )
+        to_left = _to_l0(left, a, (ZERO, m), (k.at, k.length), a.axes[-1] != dot.over, span)
+        return k.loop((to_left, *n.loop(step, span)), span)
+
+    def _check_rows_stay_whole(self, row: str | None, span: Span) -> None:
+        knob = self._context.axes[row].knob if row else ""
+        size = self._context.tiles[row].size if row else 1
+        if (inner := self._context.schedule.inner.get(knob, size)) < size:
+            raise ScheduleError(
+                f"inner {knob}={inner} is below its tile of {size}, but the accumulator's rows stay whole in L0C",
+                f"use 'tile {knob}={inner}' instead",
+                span,
+            )
+
+
+def _to_l0(
+    target: core.Tile, held: _Held, rows: tuple[Expr, Expr], cols: tuple[Expr, Expr], transpose: bool, span: Span
+) -> core.Move:
+    """`rows` and `cols` are each an origin and a length, as the target has them."""
+    (row, height), (col, width) = (cols, rows) if transpose else (rows, cols)
+    return core.Move(target, core.Tile(held.buffer, row, col, held.page), height, width, span, transpose)
+
+
+class _Inner:
+    """The steps of an L1 tile through L0 along one axis."""
+
+    def __init__(self, axis: str | None, pad: int, context: Context) -> None:
+        self.size, self.at, self.length = 1, ZERO, ONE
+        if axis is None:
+            return
+        knob, tiling = context.axes[axis].knob, context.tiles[axis]
+        self.size = min(context.schedule.inner.get(knob, tiling.size), tiling.size)
+        self._whole = self.length = tiling.length
+        if self.size == tiling.size:
+            return
+        if self.size % pad:
+            raise ScheduleError(
+                f"inner {knob}={self.size} is not a multiple of {pad}, the cube's block for this dtype",
+                f"use 'inner {knob}={round_up(self.size, pad)}'",
+            )
+        self.at, self.length = (ex.sym(context.names.fresh(f"{axis}_{part}")) for part in ("sub", "sub_len"))
+
+    def loop(self, body: core.Body, span: Span) -> core.Body:
+        if self.at == ZERO:
+            return body
+        length = core.Let(str(self.length), ex.minimum(self.size, self._whole - self.at))
+        return (core.Loop(str(self.at), ZERO, self._whole, ex.const(self.size), (length, *body), span),)

@@ -1,0 +1,41 @@
+"""Which axis of a tile runs along the rows, and which along the lanes."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+
+from tiledsl.codegen.lower.context import Context
+from tiledsl.ir import tile
+from tiledsl.ir.expr import Expr
+
+
+class Layout:
+    """One orientation for each pair of axes: the one that most transfers have, so that few tiles are transposed.
+
+    A pair that never meets GM, such as attention's scores, puts an axis that is reduced along the lanes.
+    """
+
+    def __init__(self, body: tile.Body, context: Context) -> None:
+        self._votes: Counter[tuple[str, ...]] = Counter()
+        self._reduced: set[str] = set()
+        self._age = {name: at for at, name in enumerate(context.axes)}
+        for stmt in tile.walk(body):
+            match stmt:
+                case tile.Load() | tile.Store():
+                    axes = index_axes(stmt.index, context)
+                    self._votes[axes] += 2 if isinstance(stmt, tile.Store) else 1
+                case tile.Reduce():
+                    self._reduced.add(stmt.axis)
+                case tile.Dot():
+                    self._reduced.add(stmt.over)
+
+    def order(self, axes: Iterable[str]) -> tuple[str, ...]:
+        """The axes as (row, lane), or as they are if there are fewer than two."""
+        usual = tuple(sorted(axes, key=lambda name: (name in self._reduced, self._age[name])))
+        return usual[::-1] if self._votes[usual[::-1]] > self._votes[usual] else usual
+
+
+def index_axes(index: Iterable[Expr | tile.Value], context: Context) -> tuple[str, ...]:
+    """The tile axes of an index, in the order of the dims in which they first appear."""
+    return tuple(dict.fromkeys(name for place in index for name in context.tile_axes(place)))

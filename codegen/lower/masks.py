@@ -1,0 +1,273 @@
+"""Makes dead lanes explicit.
+
+A loop's dim and its scalar bounds need no mask: they set the length of the tile. What remains are the edges of tensors,
+per-row bounds and the user's masks. Their conditions travel with each value and are applied where it is consumed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import reduce
+from typing import Literal
+
+from tiledsl.codegen.lower import dataflow as flow
+from tiledsl.codegen.lower.context import Context, Phases
+from tiledsl.codegen.lower.geometry import edges, feeds_cube
+from tiledsl.codegen.lower.layout import index_axes
+from tiledsl.codegen.lower.reductions import reduce_tile
+from tiledsl.codegen.lower.symbolic import as_margin, as_mask, as_tile
+from tiledsl.dtypes import bool_, i32
+from tiledsl.ir import expr as ex
+from tiledsl.ir import tile
+from tiledsl.ir.expr import Expr
+from tiledsl.ir.tile import Body, Stmt, Value
+
+Condition = Expr | Value  # a margin that is 0 or more in live lanes, or their mask
+Live = tuple[Condition, ...]
+
+
+def apply_masks(phases: Phases, context: Context) -> Phases:
+    """Afterwards no lane of a tile is dead: loads give anything outside their tensor, and every store is `Clipped`."""
+    return tuple(tuple(_Masking(phase, context).body(phase).body) for phase in phases)
+
+
+def _join(*groups: Iterable[Condition]) -> Live:
+    return tuple(dict.fromkeys(condition for group in groups for condition in group))
+
+
+def _less(live: Live, known: Live) -> Live:
+    return tuple(condition for condition in live if condition not in known)
+
+
+class _Masking:
+    def __init__(self, phase: Body, context: Context) -> None:
+        self._context = context
+        self._written = flow.written(phase)
+        self._sources = flow.definitions(phase)
+        self._symbols = {name for stmt in tile.walk(phase) for name in flow.symbols(stmt)}
+        self._live: dict[str, Live] = {}
+        self._bounds: Live = ()  # of the enclosing loops
+        self._unfilled: dict[str, Value] = {}  # loads that the cube can fill with zeros itself
+        self._zeroed = flow.Renaming()  # dead scalars count as 0 in expressions
+        self._build = flow.Builder(context.names, context.problem.kernel.span)
+
+    def body(self, body: Body, given: Iterable[Value] = ()) -> flow.Builder:
+        outer, self._build = self._build, flow.Builder(self._context.names, self._build.span)
+        self._zero_dead_scalars(given)
+        for stmt in body:
+            self._build.span = stmt.span
+            self._statement(self._zeroed.outside(stmt))
+            if not isinstance(stmt, tile.Load):
+                self._zero_dead_scalars(flow.results(stmt))
+        inner, self._build = self._build, outer
+        return inner
+
+    def _statement(self, stmt: Stmt) -> None:
+        build = self._build
+        match stmt:
+            case tile.Load():
+                self._load(stmt)
+            case tile.Store():
+                self._store(stmt)
+            case tile.Op(result, "keep", (new, old)):
+                self._live[result.name] = self._of(old)
+                build.define(result, "broadcast", self._choose(_less(self._of(new), self._of(old)), new, old, build))
+            case tile.Op(result, "where", (condition, a, b)):
+                self._live[result.name] = _join(self._of(condition), self._either(condition, a, b))
+                build.body.append(stmt)
+            case tile.Op(result, _, args):
+                self._live[result.name] = _join(*map(self._of, args))
+                build.body.append(stmt)
+            case tile.Reduce(result, op, source, _, where):
+                live = _join(self._at(source), self._of(where) if where else (), [where] if where else [])
+                reduce_tile(stmt, self._mask(live, build) if live else None, build, self._context)
+                self._live[result.name] = self._of(source) if op == "cumsum" else ()
+            case tile.Dot():
+                self._dot(stmt)
+            case tile.Steps():
+                self._steps(stmt)
+            case tile.If():
+                self._if(stmt)
+            case tile.Tasks():
+                build.body.append(replace(stmt, body=tuple(self.body(stmt.body).body)))
+            case _:
+                build.body.append(stmt)
+
+    def _of(self, value: Value) -> Live:
+        return self._live.get(value.name, ())
+
+    def _within(self, live: Live, axes: Iterable[str]) -> Live:
+        return tuple(condition for condition in live if set(self._context.tile_axes(condition)) <= set(axes))
+
+    def _at(self, value: Value) -> Live:
+        """Where a value is live here: its own conditions and those of the loops around."""
+        return _join(self._of(value), self._within(self._bounds, value.axes))
+
+    def _mask(self, live: Live, build: flow.Builder) -> Value:
+        masks = [as_mask(item, build, self._context) if isinstance(item, Expr) else item for item in live]
+        return reduce(lambda a, b: build.op("and", a, b), masks) if masks else build.full(bool_, 1)
+
+    def _choose(self, live: Live, value: Value, otherwise: Value, build: flow.Builder) -> Value:
+        return build.op("where", self._mask(live, build), value, otherwise, name=value.name) if live else value
+
+    def _zero(self, live: Live, value: Value) -> Value:
+        return self._choose(live, value, self._build.full(value.dtype, 0), self._build) if live else value
+
+    def _zero_dead_scalars(self, values: Iterable[Value]) -> None:
+        for value in values:
+            if value.name in self._symbols and self._of(value):
+                self._zeroed.symbols[value.name] = ex.sym(self._zero(self._of(value), value).name)
+
+    def _either(self, condition: Value, a: Value, b: Value) -> Live:
+        only_a, only_b = _less(self._of(a), self._of(b)), _less(self._of(b), self._of(a))
+        common = _less(self._of(a), only_a)
+        if not (only_a or only_b):
+            return common
+        build = self._build
+        return (*common, build.op("where", condition, self._mask(only_a, build), self._mask(only_b, build)))
+
+    def _load(self, load: tile.Load) -> None:
+        context, build, result = self._context, self._build, load.result
+        found = edges(load, context)
+        zero: list[Condition] = list(found.zero)
+        for place, extent in zip(load.index, context.tensors[load.tensor].shape, strict=True):
+            if isinstance(place, Value):
+                wide = (
+                    place if place.dtype.size >= 4 else build.define(build.value("row", i32, place.axes), "cast", place)
+                )
+                zero += [build.op("le", build.full(wide.dtype, 0), wide)]
+                zero += [build.op("lt", wide, build.scalar(wide.dtype, extent))]
+        self._live[result.name] = _join(found.dead, *map(self._of, flow.operands(load)))
+        if not zero or (not result.axes and result.dtype.kind != "float"):
+            build.body.append(load)
+            return
+        raw = replace(load, result=build.value(result.name, result.dtype, result.axes))
+        build.body.append(raw)
+        build.define(result, "where", self._mask(tuple(zero), build), raw.result, build.full(result.dtype, 0))
+        if feeds_cube(load, self._written, context):
+            self._unfilled[result.name] = raw.result
+
+    def _store(self, store: tile.Store) -> None:
+        """Clips the transfer where the live lanes form a rectangle; elsewhere merges with what the tensor holds."""
+        context, build = self._context, self._build
+        axes = index_axes(store.index, context)
+        live = _join(self._of(store.value), self._within(self._bounds, axes))
+        if store.mask:
+            live = _join(live, self._of(store.mask), self._conjuncts(store.mask))
+        margins = tuple(item for item in live if isinstance(item, Expr) and self._is_straight(item))
+        value, mask = store.value, None
+        if rest := _less(live, margins):
+            if store.unique:  # the lanes left out may be another task's, so they cannot be written back
+                mask = self._mask(rest, build)
+            else:
+                old = build.load(f"{store.tensor}_old", context.tensors[store.tensor], store.index, axes)
+                value = self._choose(rest, value, old, build)
+        build.body.append(flow.Clipped(store.tensor, store.index, value, mask, store.unique, store.span, margins))
+
+    def _conjuncts(self, mask: Value) -> Live:
+        match self._sources.get(mask.name):
+            case tile.Op(_, "and" | "broadcast", args):
+                return _join(*map(self._conjuncts, args))
+        margin = as_margin(mask, self._sources)
+        return (self._zeroed(margin) if margin and self._is_straight(margin) else mask,)
+
+    def _is_straight(self, margin: Expr) -> bool:
+        """Whether a margin cuts a tile at one place along one axis, or not at all."""
+        axes = self._context.tile_axes(margin)
+        rest = margin - sum(ex.sym(name) * margin.coefficient(name) for name in axes)
+        return len(axes) < 2 and not self._context.tile_axes(rest)
+
+    def _dot(self, dot: tile.Dot) -> None:
+        """Zeroes a dead step in both operands, and a dead row in the result too, since 0 times NaN is NaN."""
+        live_a, live_b = self._at(dot.a), self._at(dot.b)
+        steps = self._within(_join(live_a, live_b), (dot.over,))
+        a, b = (
+            self._zero(live, value) if live else self._unfilled.get(value.name, value)
+            for value, live in ((dot.a, _join(live_a, steps)), (dot.b, _join(live_b, steps)))
+        )
+        rows = _less(self._within(_join(self._of(dot.a), self._of(dot.b)), dot.result.axes), steps)
+        product = self._build.value(dot.result.name, dot.result.dtype, dot.result.axes) if rows else dot.result
+        self._build.body.append(tile.Dot(product, a, b, dot.over, dot.span))
+        if rows:
+            self._build.define(dot.result, "broadcast", self._zero(rows, product))
+
+    def _steps(self, loop: tile.Steps) -> None:
+        for carry in loop.carries:
+            self._live[carry.inner.name] = self._live[carry.result.name] = self._of(carry.init)
+        start, stop = self._bound(loop.start), self._bound(loop.stop)
+        head = flow.Builder(self._context.names, loop.span)
+        lanes, rows = self._row_bounds(loop.axis, start, stop, head)
+        outer, self._bounds = self._bounds, _join(self._bounds, lanes)
+        inside = self.body(loop.body, [carry.inner for carry in loop.carries])
+        self._bounds, inside.span = outer, loop.span
+        carries = []
+        for carry in loop.carries:
+            live = _less(self._of(carry.next), self._of(carry.init))
+            if not self._adds_dot(carry):
+                live = _join(live, self._within(rows, carry.inner.axes))
+            carries.append(replace(carry, next=self._choose(live, carry.next, carry.inner, inside)))
+        start, stop = (bound if isinstance(bound, Expr) else None for bound in (start, stop))
+        self._build.body.append(
+            tile.Steps(loop.axis, start, stop, tuple(carries), (*head.body, *inside.body), loop.span)
+        )
+
+    def _adds_dot(self, carry: tile.Carry) -> bool:
+        """Such an update adds zeros to a row with no live lane, so it needs no mask and may stay on the cube."""
+        match self._sources.get(carry.next.name):
+            case tile.Op(_, "add", (a, b)) if carry.inner in (a, b):
+                return isinstance(self._sources.get((b if a == carry.inner else a).name), tile.Dot)
+        return False
+
+    def _bound(self, bound: tile.Place | None) -> tile.Place | None:
+        """A bound as an expression whose extremes are known, or else as an `i32` tile."""
+        build = self._build
+        if isinstance(bound, Expr) and None in self._context.across_tile(bound):
+            return as_tile(bound, build, self._context)
+        if not isinstance(bound, Value):
+            return bound
+        bound = self._zero(self._of(bound), bound)
+        return bound if bound.dtype is i32 else build.define(build.value("bound", i32, bound.axes), "cast", bound)
+
+    def _row_bounds(
+        self, axis: tile.Axis, start: tile.Place | None, stop: tile.Place | None, build: flow.Builder
+    ) -> tuple[Live, Live]:
+        """The conditions that per-row bounds put on a lane, and on a row for it to have a live lane in this tile."""
+        context, tiling = self._context, self._context.tiles[axis.name]
+        position, first, end = ex.sym(axis.name), tiling.origin, tiling.origin + tiling.length
+        low, high = (bound if context.tile_axes(bound) else None for bound in (start, stop))
+
+        def before(a: tile.Place, b: tile.Place) -> Condition:
+            if isinstance(a, Expr) and isinstance(b, Expr):
+                return b - a - 1
+            return build.op("lt", *(as_tile(x, build, context) if isinstance(x, Expr) else x for x in (a, b)))
+
+        def with_reach(bound: tile.Place | None, op: Literal["min", "max"]) -> list[tile.Place]:
+            """The loop cannot skip what no row of a tile of bounds reaches, so that is masked too."""
+            if not isinstance(bound, Value):
+                return [bound] if bound else []
+            reach = build.value("reach", i32)
+            build.body.append(tile.Reduce(reach, op, bound, bound.axes[0], None, build.span))
+            return [bound, reach]
+
+        lanes = [before(edge, position + 1) for edge in with_reach(low, "min")]
+        lanes += [before(position, edge) for edge in with_reach(high, "max")]
+        rows = [before(a, b) for a, b in ((low, end), (first, high), (low, high)) if a and b]
+        return tuple(lanes), tuple(row for row in rows if not (isinstance(row, Expr) and context.facts.always(row)))
+
+    def _if(self, branch: tile.If) -> None:
+        then, otherwise = self.body(branch.then), self.body(branch.otherwise)
+        merges = list(branch.merges)
+        for merge in branch.merges:
+            a, b = self._of(merge.then), self._of(merge.otherwise)
+            if a or b:
+                live = self._build.value("live", bool_, merge.result.axes)
+                masks = (
+                    side.define(side.value("live", bool_, live.axes), "broadcast", self._mask(conditions, side))
+                    for side, conditions in ((then, a), (otherwise, b))
+                )
+                merges.append(tile.Merge(live, *masks))
+                self._live[merge.result.name] = (live,)
+        self._build.body.append(
+            tile.If(branch.condition, tuple(then.body), tuple(otherwise.body), tuple(merges), branch.span)
+        )

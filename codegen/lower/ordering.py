@@ -1,0 +1,88 @@
+"""Finds the transfers that could overtake an earlier one of the same task, at the same place in GM."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tiledsl.codegen.lower import dataflow as flow
+from tiledsl.codegen.lower.context import Context
+from tiledsl.codegen.lower.geometry import Transfer
+from tiledsl.ir import tile
+from tiledsl.ir.expr import Expr
+
+
+@dataclass(frozen=True, slots=True)
+class _Site:
+    access: Transfer
+    loops: tuple[tile.Steps, ...]
+
+
+def overtakers(phase: tile.Body, context: Context) -> dict[int, bool]:
+    """For the `id` of each transfer that must wait: whether it waits only for stores, as a store itself."""
+    sites: list[_Site] = []
+    _collect(phase, (), flow.written(phase), sites)
+    found: dict[int, bool] = {}
+    for at, site in enumerate(sites):
+        for other_at, other in enumerate(sites):
+            first, second = other.access, site.access
+            stores = isinstance(first, tile.Store) + isinstance(second, tile.Store)
+            if first.tensor != second.tensor or not stores or _are_apart(first, second, context):
+                continue
+            in_one_trip = other_at < at and not _feeds(first, second, phase)
+            loops = (loop for loop in site.loops if any(loop is shared for shared in other.loops))
+            if in_one_trip or any(_meet_across_trips(first, second, loop, context) for loop in loops):
+                found[id(second)] = found.get(id(second), True) and stores == 2
+    return found
+
+
+def _collect(body: tile.Body, loops: tuple[tile.Steps, ...], tensors: set[str], sites: list[_Site]) -> None:
+    for stmt in body:
+        if isinstance(stmt, tile.Load | tile.Store) and stmt.tensor in tensors:
+            sites.append(_Site(stmt, loops))
+        for inner in tile.bodies(stmt):
+            _collect(inner, (*loops, stmt) if isinstance(stmt, tile.Steps) else loops, tensors, sites)
+
+
+def _are_apart(a: Transfer, b: Transfer, context: Context) -> bool:
+    """Whether in some dim they cover different ranges, or interleave."""
+    for x, y in zip(a.index, b.index, strict=True):
+        if not (isinstance(x, Expr) and isinstance(y, Expr)) or x == y:
+            continue
+        gap = (x - y).value
+        if gap is not None and any(
+            all(factor % step == 0 for _, factor in x.terms) and gap % step for _, step in x.terms
+        ):
+            return True
+        (x_low, x_high), (y_low, y_high) = context.facts.overall(x), context.facts.overall(y)
+        for low, high in ((x_low, y_high), (y_low, x_high)):
+            if low and high and ((low - high).value or 0) > 0:
+                return True
+    return False
+
+
+def _feeds(load: Transfer, store: Transfer, phase: tile.Body) -> bool:
+    """Whether a store's data comes from a load, which the hand-offs then order before it."""
+    if not (isinstance(load, tile.Load) and isinstance(store, tile.Store)):
+        return False
+    sources, pending = flow.definitions(phase), [store.value]
+    while pending:
+        source = sources.pop(pending.pop().name, None)
+        if source is load:
+            return True
+        if isinstance(source, tile.Op | tile.Reduce):
+            pending += flow.operands(source)
+    return False
+
+
+def _meet_across_trips(a: Transfer, b: Transfer, loop: tile.Steps, context: Context) -> bool:
+    name = loop.axis.name
+    if name in context.independent:
+        return False
+    inside = {value.name for value in flow.defined((loop,))}
+    inside.update(stmt.axis.name for stmt in tile.walk(loop.body) if isinstance(stmt, tile.Steps))
+    for x, y in zip(a.index, b.index, strict=True):
+        if isinstance(x, Expr) and x == y and x.coefficient(name):
+            rest = x - Expr(((name, x.coefficient(name)),), 0)
+            if name not in rest.symbols() and inside.isdisjoint(rest.symbols()) and not context.tile_axes(rest):
+                return False
+    return True

@@ -1,0 +1,132 @@
+"""First guesses at a schedule, from the shape and the chip's sizes alone."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from tiledsl.chips import Chip
+from tiledsl.codegen.knobs import Knobs
+from tiledsl.codegen.lower.cube import granule
+from tiledsl.codegen.lower.homes import round_up
+from tiledsl.schedule import Order, Reuse, Schedule
+
+_VECTOR_TILES = (16384, 4096)  # lanes: long transfers, or a short ramp at the start and end of the pipeline
+_WHOLE_ROW = 16384  # the longest row worth trying to hold, so that it is read once
+_SHORTEST_RUN = 512  # lanes: a shorter transfer costs more than an idle core
+_MOST_ROWS = 1024
+_CUBE_TILES = ((256, 256), (128, 256), (128, 128))
+_CUBE_DEPTH = 512  # bytes of the contracted axis in L1
+_BAND = 4  # tiles
+
+
+def seeds(knobs: Knobs, partial: Schedule, chip: Chip) -> Iterator[Schedule]:
+    """Tiles and splits worth pricing. They may not fit."""
+    if knobs.products:
+        fitting = [sizes for sizes in _CUBE_TILES if sizes[0] * sizes[1] * 4 <= chip.l0c_bytes]
+        guesses = [_cube_tiles(knobs, *sizes) for sizes in (fitting if len(knobs.products) == 1 else fitting[-1:])]
+    else:
+        guesses = [_vector_tiles(knobs, lanes) for lanes in _VECTOR_TILES]
+    for at, guess in enumerate(guesses):
+        tiles = {**guess, **partial.tile}
+        yield Schedule(tile=_spread(tiles, knobs, partial), buffers=2)
+        if at == len(guesses) - 1 and not partial.split and (split := _split(tiles, knobs, partial)):
+            yield split
+
+
+def _fitted(knobs: Knobs, name: str, most: int) -> int:
+    """The tile of at most about `most` lanes that cuts a loop most evenly."""
+    loop = knobs.loops[name]
+    extent = max(loop.extent, 1)
+    return round_up(-(-extent // -(-extent // max(most, 1))), loop.granule)
+
+
+def _vector_tiles(knobs: Knobs, lanes: int) -> dict[str, int]:
+    tiles: dict[str, int] = {}
+    for name, loop in knobs.tile.items():
+        if loop.lanes and not any(shape[:1] == (name,) for shape in knobs.shapes if len(shape) == 2):
+            tiles[name] = _fitted(knobs, name, _WHOLE_ROW if loop.reduced and loop.extent <= _WHOLE_ROW else lanes)
+    for name in knobs.tile:
+        if name not in tiles:
+            partners = [other for shape in knobs.shapes if name in shape for other in shape if other != name]
+            widest = max((round_up(knobs.size(other, tiles), 64) for other in partners), default=8)
+            tiles[name] = _fitted(knobs, name, min(lanes // max(widest, 1), _MOST_ROWS))
+    return tiles
+
+
+def _cube_tiles(knobs: Knobs, rows: int, cols: int) -> dict[str, int]:
+    wishes = {found.k: _CUBE_DEPTH // found.dtype.size for found in knobs.products}
+    wishes |= {name: size for found in knobs.products for name, size in ((found.n, cols), (found.m, rows)) if name}
+    tiles = _vector_tiles(knobs, _VECTOR_TILES[-1])
+    for name, size in wishes.items():
+        if name in tiles:
+            tiles[name] = min(size, round_up(max(knobs.loops[name].extent, 1), knobs.loops[name].granule))
+    return tiles
+
+
+def _spread(tiles: dict[str, int], knobs: Knobs, partial: Schedule) -> dict[str, int]:
+    """Shrinks the tiles of task axes, rows first, until every core has work and the last round is nearly full."""
+    tiles = dict(tiles)
+    cores = partial.cores or knobs.cores
+    names = [name for name in knobs.fold if name in knobs.tile and name not in partial.tile]
+    if knobs.products:
+        while 2 * knobs.task_count(tiles) <= cores and names and tiles[name := max(names, key=tiles.__getitem__)] > 64:
+            tiles[name] = round_up(tiles[name] // 2, knobs.loops[name].granule)
+        return tiles
+    for name in sorted(names, key=lambda name: knobs.loops[name].granule):
+        loop, count = knobs.loops[name], knobs.task_count(tiles)
+        if count and (loop.granule == 1 or count < cores or count == knobs.trips(name, tiles)):
+            others = count // max(knobs.trips(name, tiles), 1)
+            size = -(-loop.extent // max(round_up(count, cores) // max(others, 1), 1))
+            least = 1 if loop.granule == 1 else _SHORTEST_RUN
+            tiles[name] = min(tiles[name], round_up(max(size, least), loop.granule))
+    return tiles
+
+
+def _split(tiles: Mapping[str, int], knobs: Knobs, partial: Schedule) -> Schedule | None:
+    """Where there are too few tasks for the cores, a long reduction may be divided among them."""
+    if not knobs.products:
+        tiles = _spread(dict(tiles), knobs, partial)
+    spare = (partial.cores or knobs.cores) // max(knobs.task_count(tiles), 1)
+    parts = {name: min(spare, knobs.trips(name, tiles) // 2) for name in knobs.split}
+    name = max(parts, key=parts.__getitem__, default=None)
+    return Schedule(tile=tiles, buffers=2, split={name: parts[name]}) if name and parts[name] > 1 else None
+
+
+def complete(seed: Schedule, partial: Schedule, knobs: Knobs, chip: Chip) -> Schedule:
+    """Closes every choice that `partial` and then `seed` leave open."""
+    chosen = seed | partial
+    tiles = {name: chosen.tile[name] for name in knobs.tile}
+    cores = chosen.cores or knobs.cores
+    reused = {wish.over for wish in chosen.reuse or ()}
+    usual = Schedule(
+        inner=_inner(tiles, knobs, chip),
+        cores=cores,
+        fold=tuple(name for name in knobs.fold if name not in reused),
+        hoist=tuple(name for name in knobs.hoist if knobs.size(name, tiles) > 64) if knobs.hoist else None,
+        buffers=2,
+        order=Order("grouped", _BAND) if knobs.order and knobs.products and not reused else None,
+    )
+    chosen = replace(usual | chosen, tile=tiles)
+    return replace(chosen, reuse=chosen.reuse and tuple(_grouped(wish, chosen, knobs) for wish in chosen.reuse))
+
+
+def _grouped(wish: Reuse, schedule: Schedule, knobs: Knobs) -> Reuse:
+    """As few groups as keep every core busy."""
+    given = (other.groups for other in schedule.reuse or () if other.over == wish.over and other.groups)
+    trips = max(knobs.trips(wish.over, schedule.tile), 1)
+    others = max(knobs.task_count(schedule.tile) // trips, 1)
+    return replace(wish, groups=next(given, min(trips, -(-(schedule.cores or 1) // others))))
+
+
+def _inner(tiles: Mapping[str, int], knobs: Knobs, chip: Chip) -> dict[str, int]:
+    """The longest steps through L0 that leave room for two of each operand."""
+    inner: dict[str, int] = {}
+    for found in knobs.products:
+        block = granule(found.dtype)
+        m, n, k = (round_up(max(knobs.size(name, tiles), 1), block) for name in (found.m, found.n, found.k))
+        room = min(chip.l0a_bytes // m, chip.l0b_bytes // n) // (2 * found.dtype.size)
+        if k > room and found.k in knobs.inner:
+            steps = -(-k // max(room // block * block, block))
+            inner[found.k] = min(inner.get(found.k, k), round_up(-(-k // steps), knobs.inner[found.k]))
+    return inner
