@@ -1,7 +1,9 @@
 """Maps the source folders into the one `tiledsl` package, and builds its C++."""
 
+import os
 from glob import glob
 
+from pybind11 import get_include
 from setuptools import Extension, find_packages, setup
 
 FOLDERS = {"tiledsl": "tiledsl", "tiledsl.codegen": "codegen", "tiledsl.autotune": "autotune"}
@@ -22,6 +24,22 @@ EMULATOR = Extension(
     optional=True,
 )
 
+# Given CANN's include folder, the shim's build compares each of its prototypes with the real one.
+ACL_INCLUDE = os.environ.get("TILEDSL_ACL_INCLUDE")
+
+SHIM = Extension(
+    "tiledsl._acl",
+    sources=sorted(glob("csrc/shim/*.cpp")),
+    depends=sorted(glob("csrc/shim/*.h")),
+    extra_compile_args=[
+        *("-std=c++17", "-O1", "-g0", "-Wall", "-Wextra", "-fvisibility=hidden", "-isystem", get_include()),
+        *(("-DTILEDSL_CHECK_ACL", "-isystem", ACL_INCLUDE) if ACL_INCLUDE else ()),
+    ],
+    libraries=["dl"],
+    language="c++",
+    optional=not ACL_INCLUDE,
+)
+
 setup(
     package_dir=FOLDERS | HEADERS,
     packages=[
@@ -29,6 +47,6 @@ setup(
         *(name + sub for name in HEADERS for sub in ("", ".acl", ".emulator")),
         *(f"{name}.{sub}" for name, folder in FOLDERS.items() for sub in find_packages(folder)),
     ],
-    package_data={"": ["*.h", "templates/*.j2"]},
-    ext_modules=[EMULATOR],
+    package_data={"": ["*.h", "*.pyi", "py.typed", "templates/*.j2"]},
+    ext_modules=[EMULATOR, SHIM],
 )

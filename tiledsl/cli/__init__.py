@@ -36,7 +36,7 @@ def _root(
     """Write, check and tune kernels for Huawei Ascend NPUs, with or without a card."""
 
 
-def _application() -> typer.Typer:
+def _application(names: Sequence[str]) -> typer.Typer:
     app = typer.Typer(
         add_completion=False,
         pretty_exceptions_enable=False,
@@ -44,17 +44,18 @@ def _application() -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
     )
     app.callback()(_root)
-    for name in COMMANDS:
+    for name in names:
         if importlib.util.find_spec(f"{__name__}.{name}"):
             app.command(name)(importlib.import_module(f"{__name__}.{name}").command)
     return app
 
 
 def _dispatch(arguments: list[str]) -> int:
+    command = [name for name in arguments[:1] if name in COMMANDS]
+    app = _application(command or COMMANDS)
     try:
-        status = _application()(arguments or ["--help"], prog_name="tiledsl", standalone_mode=False)
+        status = app(arguments or ["--help"], prog_name="tiledsl", standalone_mode=False)
     except typer.TyperException as error:
-        command = [name for name in arguments[:1] if name in COMMANDS]
         fix = f"see `{' '.join(['tiledsl', *command, '--help'])}`"
         raise InputError(getattr(error, "format_message", error.__str__)(), fix) from None
     return status if isinstance(status, int) else 0

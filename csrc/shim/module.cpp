@@ -1,0 +1,94 @@
+// `tiledsl._acl`: the Python face of runtime.h. Every call that may wait releases the GIL.
+#include <pybind11/numpy.h>
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include "runtime.h"
+
+namespace py = pybind11;
+using namespace py::literals;
+using namespace tiledsl::acl;
+
+namespace {
+
+using Unlocked = py::call_guard<py::gil_scoped_release>;
+
+py::str decode(const std::string& text) { return py::bytes(text).attr("decode")("utf-8", "replace"); }
+
+// The exception types live in Python, with the advice that goes with each code.
+template <typename... Args>
+void raise(const char* factory, Args&&... args) {
+    py::object error = py::module_::import("tiledsl.runtime.faults").attr(factory)(std::forward<Args>(args)...);
+    PyErr_SetObject(py::type::handle_of(error).ptr(), error.ptr());
+}
+
+void translate(std::exception_ptr thrown) {
+    try {
+        if (thrown) std::rethrow_exception(thrown);
+    } catch (const CallFailed& error) {
+        raise("call_failed", error.call, error.status, decode(error.what()));
+    } catch (const LoadFailed& error) {
+        raise("load_failed", decode(error.what()));
+    }
+}
+
+size_t contiguous_bytes(const py::array& array) {
+    if (!(array.flags() & py::array::c_style)) throw std::invalid_argument("the array is not contiguous");
+    return static_cast<size_t>(array.nbytes());
+}
+
+void upload(Buffer& buffer, const py::array& array) {
+    const size_t size = contiguous_bytes(array);
+    const void* host = array.data();
+    py::gil_scoped_release unlocked;
+    buffer.upload(host, size);
+}
+
+void download(const Buffer& buffer, py::array array) {
+    const size_t size = contiguous_bytes(array);
+    void* host = array.mutable_data();
+    py::gil_scoped_release unlocked;
+    buffer.download(host, size);
+}
+
+void launch(const Launcher& launcher, uintptr_t stream, uint32_t blocks, std::string_view slots, uint32_t count) {
+    launcher.launch(reinterpret_cast<Handle>(stream), blocks, slots, count);
+}
+
+}  // namespace
+
+PYBIND11_MODULE(_acl, module) {
+    py::register_local_exception_translator(translate);
+
+    py::class_<Runtime, std::shared_ptr<Runtime>>(module, "Runtime")
+        .def(py::init<const std::string&>(), "path"_a)
+        .def_property_readonly("missing", &Runtime::missing)
+        .def("device_count", &Runtime::device_count, Unlocked())
+        .def("soc_name", &Runtime::soc_name, Unlocked())
+        .def("close", &Runtime::close, "devices"_a, "finalise"_a, Unlocked());
+
+    py::class_<Device>(module, "Device").def(py::init<std::shared_ptr<Runtime>, int32_t>(), "runtime"_a, "index"_a);
+
+    py::class_<Resource>(module, "Resource")
+        .def_property_readonly("handle", [](const Resource& self) { return reinterpret_cast<uintptr_t>(self.handle()); })
+        .def("close", &Resource::close, Unlocked());
+
+    py::class_<Buffer, Resource>(module, "Buffer")
+        .def(py::init<const Device&, size_t>(), "device"_a, "size"_a)
+        .def("upload", upload, "array"_a.noconvert())
+        .def("download", download, "array"_a.noconvert())
+        .def("fill", &Buffer::fill, "byte"_a, Unlocked());
+
+    py::class_<Stream, Resource>(module, "Stream")
+        .def(py::init<const Device&>(), "device"_a)
+        .def("synchronize", &Stream::synchronize, "timeout_ms"_a, Unlocked());
+
+    py::class_<Event, Resource>(module, "Event")
+        .def(py::init<const Device&>(), "device"_a)
+        .def("record", &Event::record, "stream"_a, Unlocked())
+        .def("milliseconds_since", &Event::milliseconds_since, "start"_a, Unlocked());
+
+    py::class_<Launcher>(module, "Launcher")
+        .def(py::init<const Device&, const std::string&, const std::string&>(), "device"_a, "path"_a, "symbol"_a)
+        .def("launch", launch, "stream"_a, "blocks"_a, "slots"_a, "count"_a = 1, Unlocked());
+}

@@ -1,0 +1,82 @@
+"""The two halves of a `Kernel`: the user's function, and the options that it is compiled with."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from tiledsl.chips import Chip
+from tiledsl.dtypes import DType, parse_dtype
+from tiledsl.errors import InputError
+from tiledsl.ir import tile
+from tiledsl.language.signature import Signature, signature_of
+from tiledsl.runtime.binding import Parameters
+from tiledsl.runtime.captures import Captures
+from tiledsl.schedule import Schedule
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    """None leaves a choice to tiledsl. `dtypes` fixes dtype variables, and `timeout` counts seconds."""
+
+    soc: Chip | None = None
+    schedule: Schedule | None = None
+    device: str | None = None
+    costs: str | os.PathLike[str] | None = None
+    dtypes: Mapping[str, DType] = field(default_factory=dict)
+    timeout: float | None = None
+
+
+class Definition:
+    """A kernel's function, and its tile IR for each choice of dtypes as long as what it captures stays the same."""
+
+    def __init__(self, fn: Callable[..., object]) -> None:
+        self.fn = fn
+        self.signature = signature_of(fn)
+        self.parameters = Parameters(self.signature)
+        self._lock = threading.RLock()
+        self._captures: Captures | None = None
+        self._version = 0
+        self._parsed: dict[tuple[DType, ...], tile.Kernel] = {}
+
+    def version(self) -> int:
+        """A number that changes when something that the function captures does."""
+        if self._captures is None or self._captures.changed():
+            with self._lock:
+                self._parsed = {}
+                self._version += 1
+                self._captures = Captures(self.fn)
+        return self._version
+
+    def parsed(self, dtypes: Mapping[str, DType]) -> tile.Kernel:
+        from tiledsl.frontend import parse
+
+        key = tuple(dtypes[variable.name] for variable in self.signature.dtype_vars)
+        with self._lock:
+            self.version()
+            if key not in self._parsed:
+                self._parsed[key] = parse(self.fn, dtypes)
+            return self._parsed[key]
+
+
+def named_dtypes(signature: Signature, given: object) -> dict[str, DType]:
+    """Dtype variables by name, from a mapping or, for a kernel that has just one, from a bare dtype."""
+    names = [variable.name for variable in signature.dtype_vars]
+    if given is None:
+        return {}
+    if isinstance(given, Mapping):
+        dtypes = {str(getattr(name, "name", name)): parse_dtype(dtype) for name, dtype in given.items()}
+    elif len(names) == 1:
+        dtypes = {names[0]: parse_dtype(given)}
+    else:
+        fix = f"say which, as in {names[0]}={given}" if names else "leave the dtype out"
+        raise InputError(f"{signature.name} has {len(names)} dtype variables", fix)
+    signature.solve_dtypes({}, default_dtypes(signature) | dtypes)
+    return dtypes
+
+
+def default_dtypes(signature: Signature) -> dict[str, DType]:
+    """The first choice of each dtype variable."""
+    return {variable.name: variable.choices[0] for variable in signature.dtype_vars}

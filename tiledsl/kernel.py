@@ -1,0 +1,195 @@
+"""`td.kernel` and the object that it makes. The compiler and the runtime are imported when they are first used."""
+
+from __future__ import annotations
+
+import functools
+import numbers
+import operator
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from tiledsl.chips import find_chip
+from tiledsl.codegen.problem import Problem
+from tiledsl.definition import Definition, Options, default_dtypes, named_dtypes
+from tiledsl.errors import InputError
+from tiledsl.language.symbols import DTypeVar
+from tiledsl.runtime.binding import bind
+from tiledsl.runtime.device import Soc, choose_device, parse_device
+from tiledsl.runtime.tensors import HostTensors, form_of, gather
+from tiledsl.schedule import Schedule
+
+if TYPE_CHECKING:
+    from tiledsl.ir import core
+    from tiledsl.variants import Variants
+
+Dims = Mapping[Any, int] | None
+Scalars = Mapping[str, float] | None
+
+OUTPUT_FORMS = ("ascendc", "pypto", "tile-ir", "core-ir")
+_LARGEST_DIM = 2**63 - 1
+
+
+def kernel(fn: Callable[..., object]) -> Kernel:
+    """Makes a function on tiles into a kernel, which is compiled when it is first called."""
+    return Kernel(Definition(fn), Options())
+
+
+class Kernel:
+    """A kernel. Pass tensors by position or name, and scalars by name; the tensors that it writes are returned.
+
+    `emit`, `explain`, `tune` and `export` learn the shape from example tensors, or from `shape` and `dtype`.
+    """
+
+    def __init__(self, definition: Definition, options: Options) -> None:
+        functools.update_wrapper(self, definition.fn, updated=())
+        self._definition, self._options = definition, options
+        self._parameters = definition.parameters
+
+    @property
+    def fn(self) -> Callable[..., object]:
+        """The plain function."""
+        return self._definition.fn
+
+    @property
+    def name(self) -> str:
+        return self._definition.signature.name
+
+    def __repr__(self) -> str:
+        return f"<kernel {self.name} at {self._definition.signature.span}>"
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        given, scalars = self._parameters.sort(args, kwargs)
+        tensors = gather(given, self._parameters.written)
+        binding, launch = self._variants.find(tensors, scalars)
+        tensors.complete(binding)
+        tensors.run(launch, binding, scalars)
+        return tensors.results()
+
+    def eager(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Runs the function as plain Python on NumPy, so that `print` and `pdb` work. It needs no compiler."""
+        from tiledsl.language.eager import run_eager
+
+        given, scalars = self._parameters.sort(args, kwargs)
+        tensors = HostTensors(given, self._parameters.written)
+        binding = bind(self._definition.signature, tensors.forms(), self._options.dtypes, {})
+        tensors.complete(binding)
+        run_eager(self.fn, tensors.arrays, scalars, binding.dims, binding.dtypes)
+        return tensors.results()
+
+    def options(
+        self,
+        *,
+        soc: Soc = None,
+        schedule: Schedule | str | os.PathLike[str] | None = None,
+        device: str | None = None,
+        costs: str | os.PathLike[str] | None = None,
+        dtype: object = None,
+        timeout: float | None = None,
+    ) -> Kernel:
+        """The same kernel with other options; those left out stay as they are. Keep it, since it holds its builds.
+
+        `soc` is a chip's name or platform file. `schedule` is text or a `Path`, and replaces any stored winner.
+        `device` is `auto`, `emulator`, `npu` or `npu:N`. `costs` is a table for the cost model. `dtype` fixes dtype
+        variables. `timeout` is how many seconds a call on host arrays waits for the device.
+        """
+        if device is not None:
+            parse_device(device)
+        if timeout is not None and not (isinstance(timeout, numbers.Real) and timeout > 0):
+            raise InputError(f"timeout is {timeout!r}", "give a positive number of seconds")
+        old = self._options
+        new = Options(
+            soc=old.soc if soc is None else find_chip(soc),
+            schedule=old.schedule if schedule is None else _as_schedule(schedule),
+            device=device or old.device,
+            costs=costs or old.costs,
+            dtypes={**old.dtypes, **named_dtypes(self._definition.signature, dtype)},
+            timeout=timeout or old.timeout,
+        )
+        return Kernel(self._definition, new)
+
+    def emit(
+        self, *tensors: Any, to: str = "ascendc", shape: Dims = None, dtype: object = None, arguments: Scalars = None
+    ) -> str:
+        """The kernel as `ascendc`, `pypto`, `tile-ir` or `core-ir` text."""
+        if to not in OUTPUT_FORMS:
+            raise InputError(f"cannot emit {to!r}", f"use one of {', '.join(OUTPUT_FORMS)}")
+        if to != "tile-ir":
+            return as_text(self._plan(self._problem(tensors, shape, dtype, arguments))[1], to)
+        from tiledsl.ir.tile_text import format_kernel
+
+        if tensors:
+            return format_kernel(self._problem(tensors, shape, dtype, arguments).kernel)
+        return format_kernel(self._definition.parsed(self._dtypes(dtype, ())))
+
+    def torch_op(self, name: str) -> Any:
+        """Registers the kernel as the `torch.library` custom op `namespace::name`, and returns the op."""
+        from tiledsl.runtime.torch_op import register
+
+        return register(name, self._definition.signature, self._options.dtypes, self)
+
+    @functools.cached_property
+    def _variants(self) -> Variants:
+        from tiledsl.variants import Variants
+
+        return Variants(self._definition, self._options)
+
+    def _dtypes(self, dtype: object, given: Sequence[str]) -> dict[str, Any]:
+        """The dtype variables that were named, and the first choice of those that no `given` tensor will fix."""
+        signature = self._definition.signature
+        fixed = {t.dtype.name for t in signature.tensors if t.name in given and isinstance(t.dtype, DTypeVar)}
+        defaults = {name: choice for name, choice in default_dtypes(signature).items() if name not in fixed}
+        return defaults | dict(self._options.dtypes) | named_dtypes(signature, dtype)
+
+    def _problem(self, tensors: Sequence[Any], shape: Dims, dtype: object, arguments: Scalars) -> Problem:
+        signature = self._definition.signature
+        forms = {name: form_of(name, tensor) for name, tensor in self._parameters.name_tensors(tensors).items()}
+        dims = _as_dims(shape)
+        if not forms and dims.keys() < set(signature.dims):
+            missing = ", ".join(name for name in signature.dims if name not in dims)
+            example = ",".join(f"{name}={dims.get(name, 128)}" for name in signature.dims)
+            raise InputError(f"the shape lacks {missing}", f"give every dim of {self.name}, as in {example}")
+        binding = bind(signature, forms, self._dtypes(dtype, list(forms)), dims)
+        scalars = self._parameters.given_scalars(arguments or {})
+        integers = {name: int(scalars[name]) for name in self._parameters.integers if name in scalars}
+        chip = self._options.soc or choose_device(None, self._options.device).chip
+        return Problem(self._definition.parsed(binding.dtypes), chip, binding.dims, binding.strided, integers)
+
+    def _plan(self, problem: Problem) -> tuple[Schedule, core.Program]:
+        from tiledsl.variants import plan
+
+        return plan(problem, self._options)
+
+
+def _as_schedule(schedule: object) -> Schedule:
+    if isinstance(schedule, Schedule):
+        return schedule
+    if isinstance(schedule, os.PathLike):
+        return Schedule.read(schedule)
+    if isinstance(schedule, str):
+        return Schedule.parse(schedule)
+    raise InputError(f"the schedule is {type(schedule).__name__}", "pass text such as 'tile m=8', or a Path")
+
+
+def _as_dims(shape: Dims) -> dict[str, int]:
+    if not isinstance(shape, Mapping | None):
+        raise InputError(f"the shape is {shape!r}", "name each dim, as in {'M': 8, 'N': 4096}")
+    for name, size in (shape or {}).items():
+        if not isinstance(size, numbers.Integral) or not 0 <= size <= _LARGEST_DIM:
+            raise InputError(f"dim {name} is {size!r}", "give a whole number of 0 or more that fits in 64 bits")
+    return {str(name): operator.index(size) for name, size in (shape or {}).items()}
+
+
+def as_text(program: core.Program, form: str) -> str:
+    """A program in one of the `OUTPUT_FORMS` that follow lowering."""
+    if form == "ascendc":
+        from tiledsl.codegen import ascendc
+
+        return ascendc.emit(program)
+    if form == "pypto":
+        from tiledsl.codegen import pypto
+
+        return pypto.emit(program)
+    from tiledsl.ir.core_text import format_program
+
+    return format_program(program)

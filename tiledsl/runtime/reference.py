@@ -1,0 +1,130 @@
+"""A case and what the eager run makes of it: what `run`, the self-test and the autotuner check a kernel against."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from tiledsl.codegen.problem import Problem
+from tiledsl.dtypes import DType
+from tiledsl.errors import CheckError, InputError
+from tiledsl.language.eager import run_eager
+from tiledsl.language.signature import signature_of
+from tiledsl.runtime.binding import Parameters
+from tiledsl.runtime.case import Case
+from tiledsl.runtime.compare import Comparison, Tolerance, compare, tolerance_for
+from tiledsl.runtime.inputs import integer_uses, poisoned, random_tensor
+from tiledsl.runtime.layout import Array
+
+_COPIES = 4  # of the tensors that a check holds: the case, the expected outputs, the emulator's and the results
+
+
+@dataclass(frozen=True, slots=True)
+class Reference:
+    case: Case
+    expected: Mapping[str, Array]
+    tolerance: Tolerance
+
+    def compare(self, outputs: Mapping[str, Array]) -> Comparison:
+        return compare(outputs, self.expected, self.tolerance)
+
+
+def make_reference(
+    fn: Callable[..., object],
+    problem: Problem,
+    dtypes: Mapping[str, DType],
+    *,
+    scalars: Mapping[str, float] | None = None,
+    given: Mapping[str, Array] | None = None,
+    seed: int = 0,
+) -> Reference:
+    """Runs `fn` eagerly on the `given` arrays and on seeded ones for the rest. Outputs start poisoned.
+
+    If normal inputs give NaN, as they do under `log` or `sqrt`, positive ones are used instead.
+    """
+    given = given or {}
+    _refuse_huge(problem)
+    values = _all_scalars(fn, {**problem.integers, **(scalars or {})})
+    best: tuple[int, Reference] | None = None
+    for positive in (False, True):
+        case = Case(_arrays(problem, values, given, seed, positive), values, problem.shape)
+        expected = _run_eagerly(fn, problem, dtypes, case, given)
+        reference = Reference(case, expected, tolerance_for(problem.kernel, problem.shape))
+        nans = sum(_new_nans(array) for array in expected.values())
+        if best is None or nans < best[0]:
+            best = nans, reference
+        if not nans:
+            break
+    return best[1]
+
+
+def _new_nans(array: Array) -> int:
+    """How many elements are NaN but not poison."""
+    return int(np.count_nonzero((array != array) & (array.view(f"i{array.itemsize}") != -1)))
+
+
+def _refuse_huge(problem: Problem) -> None:
+    needed = sum(
+        math.prod(size.evaluate(problem.shape) for size in tensor.shape) * tensor.dtype.size
+        for tensor in problem.kernel.tensors
+    )
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    if needed * _COPIES > memory:
+        raise InputError(
+            f"the tensors take {needed / 2**30:,.1f} GiB; a check needs {_COPIES} times that, "
+            f"and this machine has {memory / 2**30:,.1f} GiB",
+            "check a smaller shape; `explain` and `compile` take any",
+        )
+
+
+def _all_scalars(fn: Callable[..., object], given: Mapping[str, float]) -> dict[str, float]:
+    parameters = Parameters(signature_of(fn))
+    values = parameters.given_scalars(given)
+    for name in parameters.arguments:
+        if name not in values:
+            raise InputError(f"{name} has no default, so it needs a value", f"give one, as in --arg {name}=1")
+    return values
+
+
+def _arrays(
+    problem: Problem, scalars: Mapping[str, float], given: Mapping[str, Array], seed: int, positive: bool
+) -> dict[str, Array]:
+    integers = {name: value for name, value in scalars.items() if isinstance(value, int)}
+    uses = integer_uses(problem.kernel, {**problem.shape, **integers})
+    arrays = {}
+    for number, tensor in enumerate(problem.kernel.tensors):
+        shape = tuple(size.evaluate(problem.shape) for size in tensor.shape)
+        if tensor.name in given:
+            arrays[tensor.name] = array = np.ascontiguousarray(given[tensor.name])
+            if (array.dtype, array.shape) != (tensor.dtype.numpy, shape):
+                raise InputError(f"{tensor.name} is {array.dtype}{list(array.shape)}, not {tensor.dtype}{list(shape)}")
+        elif tensor.role == "out":
+            arrays[tensor.name] = poisoned(shape, tensor.dtype)
+        elif tensor.role != "scratch":
+            rng = np.random.default_rng([seed, number])
+            arrays[tensor.name] = random_tensor(rng, shape, tensor.dtype, uses.get(tensor.name), positive)
+    return arrays
+
+
+def _run_eagerly(
+    fn: Callable[..., object], problem: Problem, dtypes: Mapping[str, DType], case: Case, given: Mapping[str, Array]
+) -> dict[str, Array]:
+    tensors = problem.kernel.tensors
+    outputs = {tensor.name: case.arrays[tensor.name].copy() for tensor in tensors if tensor.role in ("out", "inout")}
+    try:
+        run_eager(fn, {**case.arrays, **outputs}, case.scalars, case.dims, dtypes)
+    except CheckError as error:
+        guessed = [t.name for t in tensors if t.role in ("in", "inout") and t.dtype.kind == "int"]
+        guessed = [name for name in guessed if name not in given]
+        if not guessed:
+            raise
+        raise InputError(
+            f"with made-up values for {', '.join(guessed)}, the eager run failed: {error.cause}",
+            "give real ones with --inputs FILE.npz",
+            error.span,
+        ) from error
+    return outputs

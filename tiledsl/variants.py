@@ -1,0 +1,128 @@
+"""From a call to a launch: parses, schedules and lowers a kernel as its calls need, and remembers the results."""
+
+from __future__ import annotations
+
+import threading
+import warnings
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+
+from tiledsl.autotune import winners
+from tiledsl.codegen.choose import choose
+from tiledsl.codegen.cost import load_costs
+from tiledsl.codegen.problem import Problem
+from tiledsl.definition import Definition, Options
+from tiledsl.errors import InputError, ScheduleError
+from tiledsl.ir import core
+from tiledsl.runtime.binding import Binding, bind
+from tiledsl.runtime.device import Device, choose_device, parse_device
+from tiledsl.runtime.executable import Executable, Launch, admits
+from tiledsl.runtime.tensors import CardTensors, HostTensors
+from tiledsl.schedule import Schedule
+
+_REMEMBERED_CALLS = 4096
+
+
+@dataclass(slots=True)
+class _Bound:
+    """The launches for calls of one form: one, or one for each set of integer arguments if the launch reads those."""
+
+    binding: Binding
+    device: Device
+    launch: Launch | None = None
+    by_integers: dict[Hashable, Launch] = field(default_factory=dict)
+
+
+class Variants:
+    """The executables of one kernel with one set of options. Any thread may use it."""
+
+    def __init__(self, definition: Definition, options: Options) -> None:
+        self._definition, self._options = definition, options
+        self._lock = threading.Lock()
+        self._stamp: Hashable = None
+        self._calls: dict[Hashable, _Bound] = {}
+        self._executables: dict[Hashable, list[Executable]] = {}
+
+    def find(self, tensors: HostTensors | CardTensors, scalars: Mapping[str, float]) -> tuple[Binding, Launch]:
+        stamp = self._definition.version(), winners.generation()
+        bound = self._calls.get(tensors.key) if stamp == self._stamp else None
+        if bound is not None and bound.launch is not None:
+            return bound.binding, bound.launch
+        with self._lock:
+            if stamp != self._stamp:
+                self._calls, self._executables = {}, {}
+                self._stamp = stamp
+            bound = self._calls.get(tensors.key) or self._bind(tensors)
+            return bound.binding, self._launch(bound, scalars)
+
+    def _bind(self, tensors: HostTensors | CardTensors) -> _Bound:
+        binding = bind(self._definition.signature, tensors.forms(), self._options.dtypes, {})
+        if len(self._calls) >= _REMEMBERED_CALLS:
+            self._calls = {}
+        self._calls[tensors.key] = bound = _Bound(binding, self._device(tensors.card))
+        return bound
+
+    def _device(self, card: int | None) -> Device:
+        if card is None:
+            return choose_device(self._options.soc, self._options.device)
+        if parse_device(self._options.device)[0] == "emulator":
+            raise InputError(f"the tensors are on npu:{card}, but the device is the emulator", "pass CPU tensors")
+        return choose_device(self._options.soc, f"npu:{card}")
+
+    def _launch(self, bound: _Bound, scalars: Mapping[str, float]) -> Launch:
+        integers = {name: int(scalars[name]) for name in self._definition.parameters.integers}
+        key = tuple(integers.values())
+        if launch := bound.launch or bound.by_integers.get(key):
+            return launch
+        binding = bound.binding
+        symbols = {**binding.symbols, **integers}
+        parsed = self._definition.parsed(binding.dtypes)
+        problem = Problem(parsed, bound.device.chip, binding.dims, binding.strided, integers)
+        executable = self._executable(problem, bound, symbols)
+        launch = Launch(executable, symbols, self._options.timeout)
+        if _launch_symbols(executable.program).isdisjoint(integers):
+            bound.launch = launch
+        else:
+            if len(bound.by_integers) >= _REMEMBERED_CALLS:
+                bound.by_integers.clear()
+            bound.by_integers[key] = launch
+        return launch
+
+    def _executable(self, problem: Problem, bound: _Bound, symbols: Mapping[str, int]) -> Executable:
+        """One that is right for the call, and was scheduled for dims within a factor of two of these."""
+        start = starting_schedule(problem, self._options)
+        sizes = tuple((size - 1).bit_length() if size else -1 for size in problem.shape.values())
+        key = bound.device, tuple(bound.binding.dtypes.values()), problem.strided, start, sizes
+        similar = self._executables.setdefault(key, [])
+        for executable in similar:
+            if admits(executable.program, symbols):
+                return executable
+        similar.append(Executable(plan(problem, self._options)[1], bound.device))
+        return similar[-1]
+
+
+def _launch_symbols(program: core.Program) -> set[str]:
+    sizes = (size for tensor in program.tensors for size in tensor.shape)
+    return {name for expr in (*program.guards, program.blocks, *sizes) for name in expr.symbols()}
+
+
+def starting_schedule(problem: Problem, options: Options) -> Schedule:
+    """The user's schedule, else the stored winner, else one that leaves every choice open."""
+    if options.schedule is not None:
+        return options.schedule
+    return winners.lookup(problem) or Schedule()
+
+
+def plan(problem: Problem, options: Options) -> tuple[Schedule, core.Program]:
+    """The complete schedule for a problem, and the program that it gives."""
+    costs = None if options.costs is None else load_costs(problem.chip, options.costs)
+    start = starting_schedule(problem, options)
+    try:
+        return choose(problem, start, costs)
+    except ScheduleError as error:
+        if options.schedule is not None or start == Schedule():
+            raise
+        chosen = choose(problem, Schedule(), costs)
+        name = problem.kernel.name
+        warnings.warn(f"the stored winner of {name} does not fit this call ({error.cause})", stacklevel=2)
+        return chosen
