@@ -1,0 +1,206 @@
+"""The file of tuned schedules that calls use without being asked. Looking one up is cheap, and imports no Optuna.
+
+It is `winners.json` in tiledsl's data folder, or the file that `TILEDSL_WINNERS` names, which a team may commit.
+"""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import json
+import math
+import os
+import warnings
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+from typing import Any
+
+from tiledsl.codegen.problem import Problem
+from tiledsl.errors import InputError, Span
+from tiledsl.files import read_json, write_atomic
+from tiledsl.ir.core_verify import parts
+from tiledsl.runtime.cache import data_dir
+from tiledsl.runtime.cann import find_cann
+from tiledsl.schedule import Schedule
+
+FORMAT, VERSION = "tiledsl-winners", 1
+_FIX = "mend the file, or delete it and tune again"
+
+_stores = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Winner:
+    """A schedule for every shape inside `shape`, which gives each dim's least and greatest size.
+
+    `time_us` is None for a range of shapes. `kind` says whether it won by estimate or by measurement.
+    """
+
+    kernel: str
+    ir: str
+    dtypes: str
+    chip: str
+    toolchain: str
+    shape: Mapping[str, tuple[int, int]]
+    schedule: str
+    time_us: float | None
+    kind: str
+
+    @property
+    def key(self) -> tuple[Any, ...]:
+        return self.kernel, self.ir, self.dtypes, self.chip, self.toolchain, sorted(self.shape.items()), self.kind
+
+    def distance(self, shape: Mapping[str, int]) -> float:
+        """How many doublings lie between a shape and ours; 0 if it is inside."""
+        nearest = {dim: min(max(shape[dim], low), high) for dim, (low, high) in self.shape.items()}
+        return sum(abs(math.log2((shape[dim] + 1) / (size + 1))) for dim, size in nearest.items())
+
+
+def path() -> Path:
+    named = os.environ.get("TILEDSL_WINNERS")
+    return Path(named).expanduser() if named else data_dir() / "winners.json"
+
+
+def generation() -> Hashable:
+    """Changes when this process stores a winner or is pointed at another file. It reads no file."""
+    return _stores, os.environ.get("TILEDSL_WINNERS"), os.environ.get("TILEDSL_HOME")
+
+
+def ir_digest(problem: Problem) -> str:
+    """A hash of what the kernel computes, and of which tensors are strided. Moving its source does not change it."""
+    words = sorted(problem.strided)
+    for part in parts(problem.kernel):
+        if isinstance(part, tuple):
+            words.append(f"[{len(part)}")
+        elif not isinstance(part, Span):
+            words.append(type(part).__name__ if type(part).__module__.endswith("ir.tile") else repr(part))
+    return hashlib.sha256("\n".join(words).encode()).hexdigest()[:16]
+
+
+@functools.cache
+def _release() -> str:
+    from importlib.metadata import version
+
+    return ".".join(version("tiledsl").split(".")[:2])
+
+
+def toolchain(kind: str) -> str:
+    """What a result of this kind depends on: our minor version and, if it was measured, CANN's."""
+    cann = find_cann() if kind == "measured" else None
+    return f"tiledsl {_release()}" + (f", CANN {cann.version or 'of unknown version'}" if cann else "")
+
+
+def winner_of(
+    problem: Problem,
+    schedule: Schedule,
+    kind: str,
+    time_us: float | None,
+    shape: Mapping[str, tuple[int, int]] | None = None,
+) -> Winner:
+    """The entry for a problem's own shape, or for the ranges in `shape`."""
+    return Winner(
+        kernel=problem.kernel.name,
+        ir=ir_digest(problem),
+        dtypes=" ".join(f"{tensor.name}={tensor.dtype}" for tensor in problem.kernel.tensors),
+        chip=problem.chip.name,
+        toolchain=toolchain(kind),
+        shape=shape or {dim: (size, size) for dim, size in problem.shape.items()},
+        schedule=str(schedule),
+        time_us=time_us and round(time_us, 3),
+        kind=kind,
+    )
+
+
+def lookup(problem: Problem) -> Schedule | None:
+    """The best claim on this shape: measured before estimated, then its own winner before that of a range.
+
+    A file that cannot be read costs speed and not correctness, so it gives a warning and no schedule.
+    """
+    try:
+        found = [each for each in _related(problem) if not each.distance(problem.shape)]
+        found = [each for each in found if each.toolchain == toolchain(each.kind)]
+        found.sort(key=lambda each: (each.kind != "measured", each.time_us is None))
+        return Schedule.parse(found[0].schedule, str(path())) if found else None
+    except InputError as error:
+        warnings.warn(f"stored winners are not used: {error}", stacklevel=2)
+        return None
+
+
+def neighbours(problem: Problem, count: int) -> list[Schedule]:
+    """The schedules that won at the nearest other shapes, under any toolchain."""
+    others = [each for each in _related(problem) if each.distance(problem.shape)]
+    others.sort(key=lambda each: each.distance(problem.shape))
+    return [Schedule.parse(text, str(path())) for text in dict.fromkeys(each.schedule for each in others)][:count]
+
+
+def store(new: Iterable[Winner]) -> None:
+    """Adds winners, in place of those with the same key. New ranges replace all of a kernel's ranges that they meet."""
+    from filelock import FileLock
+
+    global _stores
+    added, file = list(new), path()
+    locks = data_dir() / "locks"
+    locks.mkdir(parents=True, exist_ok=True)
+    with FileLock(locks / "winners.lock"):
+        kept = [old for old in read(file) if not any(_replaces(each, old) for each in added)]
+        rows = ",\n".join(f"    {_row(each)}" for each in sorted(kept + added, key=lambda each: each.key))
+        write_atomic(file, f'{{\n  "format": "{FORMAT}",\n  "version": {VERSION},\n  "winners": [\n{rows}\n  ]\n}}\n')
+    _stores += 1
+
+
+def _replaces(new: Winner, old: Winner) -> bool:
+    if new.time_us is not None or old.time_us is not None:
+        return new.key == old.key and (new.time_us is None) == (old.time_us is None)
+    if (new.key[:5], new.kind, new.shape.keys()) != (old.key[:5], old.kind, old.shape.keys()):
+        return False
+    return all(low <= old.shape[dim][1] and old.shape[dim][0] <= high for dim, (low, high) in new.shape.items())
+
+
+def _row(winner: Winner) -> str:
+    """One line for each winner, so that a team's changes merge."""
+    shape = {dim: low if low == high else [low, high] for dim, (low, high) in winner.shape.items()}
+    return json.dumps(asdict(winner) | {"shape": shape}, ensure_ascii=False)
+
+
+def _related(problem: Problem) -> list[Winner]:
+    found = [each for each in read(path()) if (each.kernel, each.chip) == (problem.kernel.name, problem.chip.name)]
+    digest = ir_digest(problem) if found else ""
+    return [each for each in found if each.ir == digest and each.shape.keys() == problem.shape.keys()]
+
+
+def read(file: Path) -> tuple[Winner, ...]:
+    """Every winner in a file; none if it does not exist."""
+    try:
+        status = file.stat()
+    except OSError:
+        return ()
+    return _read(file, (status.st_ino, status.st_mtime_ns, status.st_size))
+
+
+@functools.lru_cache(maxsize=1)
+def _read(file: Path, _stamp: object) -> tuple[Winner, ...]:
+    data = read_json(file)
+    if not isinstance(data, dict) or data.get("format") != FORMAT or type(data.get("version")) is not int:
+        raise InputError(f"{file} is not a file of winners", "point TILEDSL_WINNERS at another file")
+    if data["version"] > VERSION:
+        raise InputError(f"{file} has version {data['version']}, newer than {VERSION}", "upgrade tiledsl")
+    if not isinstance(data.get("winners"), list):
+        raise InputError(f"{file} has no list of winners", _FIX)
+    return tuple(_winner(row, f"{file}: winner {index}") for index, row in enumerate(data["winners"], 1))
+
+
+def _winner(row: Any, where: str) -> Winner:
+    names = [each.name for each in fields(Winner)]
+    if not isinstance(row, dict) or row.keys() != set(names):
+        raise InputError(f"{where} must have exactly the keys {', '.join(names)}", _FIX)
+    for name in names:
+        kinds = {"shape": (dict,), "time_us": (int, float, type(None))}.get(name, (str,))
+        if type(row[name]) not in kinds:
+            raise InputError(f"{where} has an invalid {name}", _FIX)
+    shape = {dim: tuple(size) if isinstance(size, list) else (size, size) for dim, size in row["shape"].items()}
+    if not all(
+        len(ends) == 2 and all(type(end) is int and 0 <= end < 2**63 for end in ends) for ends in shape.values()
+    ):
+        raise InputError(f"{where} has an invalid shape", _FIX)
+    return Winner(**row | {"shape": shape})
