@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from tiledsl.codegen.ascendc import functions, statements
+from tiledsl.codegen.ascendc import cube, functions, statements
+from tiledsl.codegen.ascendc.cube import CONVERSIONS, buffer_of, round_up
 from tiledsl.codegen.ascendc.printer import BLOCK_BYTES, FRACTAL_ROWS, Printer, Target, pitch
 from tiledsl.codegen.ascendc.syntax import TYPES
-from tiledsl.dtypes import bf16, f16
 from tiledsl.ir import core, registers
-from tiledsl.ir.core import Buffer, Move, Space, Tile
-from tiledsl.ir.expr import ONE, Expr, ceil_quot, sym
-
-_CONVERSIONS = {f16: "F322F16", bf16: "F322BF16"}
+from tiledsl.ir.core import Move, Space
+from tiledsl.ir.expr import ONE, ceil_quot, sym
 
 _TO_UB = "constexpr FixpipeConfig RowMajorToUb = {CO2Layout::ROW_MAJOR, true};"
 
@@ -34,19 +32,10 @@ __aicore__ inline void LoadTransposed(const LocalTensor<T>& dst, const LocalTens
 }"""
 
 
-def _buffer(operand: Tile | core.Window) -> Buffer:
-    assert isinstance(operand, Tile)
-    return operand.buffer
-
-
-def _round_up(size: Expr, multiple: int) -> Expr:
-    return ceil_quot(size, multiple) * multiple
-
-
 def gm_to_l1(out: Printer, move: Move) -> None:
     source_pitch = move.cols if move.rows == ONE else pitch(move.source)
     sizes = f"{out.field('uint16_t', move.rows)}, {out.field('uint32_t', move.cols)}"
-    params = f"Nd2NzParams(1, {sizes}, 0, {out.field('uint64_t', source_pitch)}, {_buffer(move.target).rows}, 1, 0)"
+    params = f"Nd2NzParams(1, {sizes}, 0, {out.field('uint64_t', source_pitch)}, {buffer_of(move.target).rows}, 1, 0)"
     out.call("DataCopy", out.at(move.target), out.at(move.source), params)
 
 
@@ -55,10 +44,10 @@ def ub_to_l1(out: Printer, move: Move) -> None:
     width = BLOCK_BYTES // move.source.dtype.size
     column = sym("@column")
     name = out.expr(column)
-    params = f"DataCopyParams({out.field('uint16_t', move.rows)}, 1, {_buffer(move.source).cols // width - 1}, 0)"
+    params = f"DataCopyParams({out.field('uint16_t', move.rows)}, 1, {buffer_of(move.source).cols // width - 1}, 0)"
     with out.block(f"for (int64_t {name} = 0; {name} < ({out.expr(move.cols)}); {name} += {width})"):
         out.call(
-            "DataCopy", out.at(move.target, column * _buffer(move.target).rows), out.at(move.source, column), params
+            "DataCopy", out.at(move.target, column * buffer_of(move.target).rows), out.at(move.source, column), params
         )
 
 
@@ -68,12 +57,12 @@ def l1_to_l0(out: Printer, move: Move) -> None:
     width = BLOCK_BYTES // size
     transposed = move.transpose == (move.target.space is Space.L0A)
     square = max(FRACTAL_ROWS, width)
-    rows, cols = (_round_up(move.rows, square), _round_up(move.cols, square)) if transposed else (move.rows, move.cols)
+    rows, cols = (round_up(move.rows, square), round_up(move.cols, square)) if transposed else (move.rows, move.cols)
     fields = [
         "0, 0",
         out.field("uint16_t", ceil_quot(rows, FRACTAL_ROWS) if not transposed else rows // FRACTAL_ROWS),
         out.field("uint16_t", ceil_quot(cols, width) if not transposed else cols // width),
-        str(_buffer(move.source).rows // FRACTAL_ROWS),
+        str(buffer_of(move.source).rows // FRACTAL_ROWS),
         out.field("uint16_t", ceil_quot(move.cols if transposed else move.rows, FRACTAL_ROWS)),
         "true, 0" if transposed else "false, 0",
     ]
@@ -82,25 +71,16 @@ def l1_to_l0(out: Printer, move: Move) -> None:
 
 
 def mmad(out: Printer, stmt: core.Mmad) -> None:
-    out.comment(stmt.span)
-    params = out.file.names.of("@step")
-    with out.block():
-        out.line(f"MmadParams {params};")
-        for field, size in (("m", stmt.m), ("n", stmt.n), ("k", stmt.k)):
-            out.line(f"{params}.{field} = {out.field('uint16_t', size)};")
-        first = out.expr(stmt.first) if stmt.first.terms else str(bool(stmt.first.const)).lower()
-        out.line(f"{params}.cmatrixInitVal = {first};")
-        out.line(f"{params}.disableGemv = true;")
-        out.call("Mmad", out.at(stmt.acc), out.at(stmt.a), out.at(stmt.b), params)
+    cube.mmad(out, stmt, "disableGemv")
 
 
 def fixpipe(out: Printer, move: Move) -> None:
     """UB takes whole fractal columns, and an even number of rows if they are shared out."""
     to_ub = move.target.space is Space.UB
     fields = [
-        out.field("uint16_t", _round_up(move.cols, FRACTAL_ROWS) if to_ub else move.cols),
-        out.field("uint16_t", _round_up(move.rows, 2) if move.halves else move.rows),
-        out.field("uint16_t", _round_up(move.rows, FRACTAL_ROWS)),
+        out.field("uint16_t", round_up(move.cols, FRACTAL_ROWS) if to_ub else move.cols),
+        out.field("uint16_t", round_up(move.rows, 2) if move.halves else move.rows),
+        out.field("uint16_t", round_up(move.rows, FRACTAL_ROWS)),
         out.field("uint32_t", move.cols if move.rows == ONE and not to_ub else pitch(move.target)),
     ]
     params = out.file.names.of("@result")
@@ -108,7 +88,7 @@ def fixpipe(out: Printer, move: Move) -> None:
     with out.block():
         out.call(f"FixpipeParamsArch3510<CO2Layout::ROW_MAJOR> {params}", *fields)
         if move.target.dtype is not move.source.dtype:
-            out.line(f"{params}.quantPre = QuantMode_t::{_CONVERSIONS[move.target.dtype]};")
+            out.line(f"{params}.quantPre = QuantMode_t::{CONVERSIONS[move.target.dtype]};")
         if move.halves:
             out.line(f"{params}.dualDstCtl = 1;  // half of the rows to each vector core")
         function = f"Fixpipe<{TYPES[move.target.dtype]}, {TYPES[move.source.dtype]}, {config}>"

@@ -6,7 +6,7 @@ from functools import cache
 from importlib import resources
 from typing import TYPE_CHECKING, NamedTuple
 
-from tiledsl.codegen.ascendc import arch3510, syntax
+from tiledsl.codegen.ascendc import arch2201, arch3510, syntax
 from tiledsl.codegen.ascendc.printer import File, Target
 from tiledsl.codegen.ascendc.section import address_name, print_section
 from tiledsl.codegen.ascendc.syntax import INDENT
@@ -19,7 +19,7 @@ from tiledsl.ir.expr import Expr
 if TYPE_CHECKING:
     from jinja2 import Template
 
-TARGETS: dict[int, Target] = {3510: arch3510.TARGET}
+TARGETS: dict[int, Target] = {2201: arch2201.TARGET, 3510: arch3510.TARGET}
 
 _SATURATION_BIT = 48
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from tiledsl.codegen.ascendc import sync
@@ -13,17 +14,24 @@ from tiledsl.ir.core import Space, Window
 from tiledsl.ir.expr import ONE, TRUE, ZERO, Expr, ceil_quot
 
 
+@contextmanager
+def counting(out: Printer, symbol: str, start: Expr, stop: Expr, step: Expr = ONE) -> Iterator[None]:
+    """A `for` loop around what is printed inside."""
+    uses_before = out.uses[symbol]
+    var = out.name(symbol)
+    advance = f"++{var}" if step == ONE else f"{var} += {out.expr(step)}"
+    bound = out.expr(stop)
+    if stop.call and stop.call.op not in ("min", "max", "mul", "quot", "rem", "floordiv", "mod"):
+        bound = f"({bound})"
+    with out.block(f"for (int64_t {var} = {out.expr(start)}; {var} < {bound}; {advance})"):
+        yield
+    out.uses[symbol] = uses_before
+
+
 def loop(out: Printer, stmt: core.Loop) -> None:
     out.comment(stmt.span)
-    uses_before = out.uses[stmt.var]
-    var = out.name(stmt.var)
-    step = f"++{var}" if stmt.step == ONE else f"{var} += {out.expr(stmt.step)}"
-    stop = out.expr(stmt.stop)
-    if stmt.stop.call and stmt.stop.call.op not in ("min", "max", "mul", "quot", "rem", "floordiv", "mod"):
-        stop = f"({stop})"
-    with out.block(f"for (int64_t {var} = {out.expr(stmt.start)}; {var} < {stop}; {step})"):
+    with counting(out, stmt.var, stmt.start, stmt.stop, stmt.step):
         out.body(stmt.body)
-    out.uses[stmt.var] = uses_before
 
 
 def branch(out: Printer, stmt: core.If) -> None:

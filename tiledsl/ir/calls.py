@@ -19,13 +19,13 @@ BLOCK_BYTES = 32
 REPEAT_BYTES = 256
 FIELD_LIMIT = 255  # the most repeats in a call, and the longest stride in blocks
 
-# The calls see more types than the language has. `u8` holds a `bool_`, or eight lanes of a comparison's result.
-ELEMENT_BYTES = {"i8": 1, "u8": 1, "f16": 2, "bf16": 2, "i16": 2, "u16": 2, "f32": 4, "i32": 4, "u32": 4, "i64": 8}
+# The calls see more types than the language has. A `u8` holds eight lanes of a comparison's result.
+ELEMENT_BYTES = {"i8": 1, "u8": 1, "f16": 2, "bf16": 2, "i16": 2, "u16": 2, "f32": 4, "i32": 4, "u32": 4}
 
 Family = Literal["unary", "binary", "scalar", "cast", "fill", "spread", "compare", "select", "reduce", "gather"]
 
 # Each call by its name in Ascend C. The sources of each family are:
-#   unary, cast   one view; a cast's `mode` is its rounding: NONE, RINT or FLOOR
+#   unary, cast   one view; a cast's `mode` is its rounding: NONE or RINT
 #   binary        two views
 #   scalar        a view and a number
 #   fill          a number
@@ -37,7 +37,7 @@ Family = Literal["unary", "binary", "scalar", "cast", "fill", "spread", "compare
 FAMILIES: dict[str, Family] = {
     **dict.fromkeys(("Exp", "Ln", "Sqrt", "Abs", "Not"), "unary"),
     **dict.fromkeys(("Add", "Sub", "Mul", "Div", "Max", "Min", "And", "Or"), "binary"),
-    **dict.fromkeys(("Adds", "Muls", "Maxs", "Mins", "ShiftLeft", "ShiftRight"), "scalar"),
+    **dict.fromkeys(("Adds", "Muls", "Maxs", "Mins", "ShiftRight"), "scalar"),
     **dict.fromkeys(("Compare", "Compares"), "compare"),
     "Cast": "cast",
     "Duplicate": "fill",

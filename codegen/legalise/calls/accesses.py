@@ -1,0 +1,210 @@
+"""Reads and writes of the kernel's buffers.
+
+Rows that start on a block are used where they lie. Any other read is a `Gather`. There is no scatter, so any other
+write is inverted: each element of the page works out which lane, if any, falls on it, and gathers that.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from tiledsl.codegen.legalise.calls.builder import Builder, Lanes, Mask, Value, integer
+from tiledsl.codegen.legalise.calls.steps import (
+    COLS,
+    FULL,
+    LANES,
+    ROWS,
+    UNIFORM,
+    Array,
+    Grid,
+    Operand,
+    Step,
+    line,
+    round_up,
+)
+from tiledsl.errors import KernelError, Span
+from tiledsl.ir.calls import BLOCK_BYTES, ELEMENT_BYTES, Number
+from tiledsl.ir.expr import ONE, ZERO, Expr, const, lt, maximum, minimum, quot, rem, select
+from tiledsl.ir.vector import Access
+
+
+def _is_multiple(value: Expr, unit: int) -> bool:
+    return value.const % unit == 0 and all(factor % unit == 0 for _, factor in value.terms)
+
+
+def _rank(access: Access, grid: Grid) -> int:
+    return grid.rank & (ROWS * (access.row_stride != 0) | COLS * (access.col_stride != 0))
+
+
+def _strides(access: Access, rank: int) -> tuple[int, int]:
+    """The strides of the access in the grid of its rank."""
+    if rank == FULL:
+        return access.row_stride, access.col_stride
+    return 0, access.row_stride if rank == ROWS else access.col_stride if rank == COLS else 1
+
+
+def _array(access: Access, grid: Grid, pitch: int, offset: Expr) -> Array:
+    buffer, size = access.buffer, access.buffer.dtype.size
+    start = access.page * buffer.page_bytes + offset * size
+    return Array(grid, buffer.dtype.name, pitch * size, buffer.page_bytes, buffer, start, exact=True)
+
+
+def _page(access: Access) -> Array:
+    """The whole page, as one row."""
+    count = access.buffer.rows * access.buffer.cols
+    return _array(access, line(const(count), count), count, ZERO)
+
+
+def _in_place(access: Access, grid: Grid, rank: int) -> Array | None:
+    """The lanes where they lie, if calls can address them there."""
+    pitch, stride = _strides(access, rank)
+    block = BLOCK_BYTES // access.buffer.dtype.size
+    if stride != 1 or pitch < 0 or pitch % block or not _is_multiple(access.offset, block):
+        return None
+    return _array(access, grid.at(rank), pitch, access.offset)
+
+
+def _stays_inside(access: Access, array: Array, width: int) -> bool:
+    """Whether `width` lanes of every row of the array are known to lie in the page."""
+    size = access.buffer.dtype.size
+    span = (array.grid.max_rows - 1) * array.pitch + width * size
+    return access.offset.value is not None and 0 <= access.offset.value * size <= array.size - span
+
+
+def _has_whole_repeats(access: Access, array: Array) -> bool:
+    """Whether a row can be read in whole repeats without leaving the page."""
+    padded = access.buffer.cols % LANES == 0 and array.pitch % (LANES * access.buffer.dtype.size) == 0
+    if padded and _is_multiple(access.offset, LANES):
+        return True
+    return _stays_inside(access, array, round_up(array.grid.max_cols, LANES))
+
+
+def read(builder: Builder, access: Access) -> Lanes:
+    rank = _rank(access, builder.grid)
+    array = _in_place(access, builder.grid, rank)
+    if array and (access.window is None or _stays_inside(access, array, array.grid.max_cols)):
+        if array.element == "i8" or _has_whole_repeats(access, array):
+            return Lanes(array, rank)
+        return builder.step("Copy", array.element, rank, Operand(array, array.element))
+    page = _page(access)
+    rows, cols = (builder.iota(along & rank, ZERO) for along in (ROWS, COLS))
+    terms = [(rows, access.row_stride), (cols, access.col_stride)]
+    if page.element != "i8":
+        return _gather(builder, page, terms, access.offset, rank)
+    widened = builder.on(page.grid).cast(Lanes(page, COLS), "f16").array
+    return builder.cast(_gather(builder, widened, terms, access.offset, rank), "i8")
+
+
+def _gather(builder: Builder, source: Array, terms: list[tuple[Value, int]], offset: Expr, rank: int) -> Lanes:
+    """The element of `source` at `offset` plus each value times its stride, or some element where there is none."""
+    size = ELEMENT_BYTES[source.element]
+    total: Value = integer(offset)
+    for value, stride in terms:
+        if value != integer(0) and stride:
+            scaled = builder.affine(value, stride)
+            total = scaled if total == integer(0) else builder.binary("Add", total, scaled)
+    # The padding between rows is gathered too, so it must come out in range and aligned whatever it held.
+    last = (source.grid.rows - 1) * (source.pitch // size) + source.grid.cols - 1
+    table = builder.binary("Mul", builder.clamp(builder.broadcast(total, rank), last), integer(size))
+    whole = Operand(source, source.element, "whole")
+    return builder.step("Gather", source.element, rank, whole, Operand(table.array, "u32"))
+
+
+def write(builder: Builder, access: Access, value: Value, span: Span) -> None:
+    """Writes the value, which for a buffer of `i8` is an `f16`: only `Cast` handles bytes."""
+    grid = builder.grid
+    rank = _rank(access, grid)
+    first, stop = access.window or (ZERO, grid.cols)
+    first, stop = maximum(first, 0), minimum(stop, grid.cols)
+    array = _in_place(access, grid, rank)
+    _, stride = _strides(access, rank)
+    block = BLOCK_BYTES // access.buffer.dtype.size
+    if array and not access.window:
+        _store(builder, array, value, rank, shared=_has_whole_repeats(access, array))
+    elif (
+        rank != FULL and not access.window and stride > 0 and _is_multiple(access.offset, block) and not stride % block
+    ):
+        lanes = grid.at(rank)
+        column = Grid(lanes.cols, ONE, lanes.max_cols, 1)
+        if isinstance(value, Lanes) and value.rank:
+            value = Lanes(value.array, ROWS)
+        _store(builder.on(column), _array(access, column, stride, access.offset), value, FULL, shared=False)
+    else:
+        _scatter(builder, access, builder.broadcast(value, rank), (first, stop), span)
+
+
+def _store(builder: Builder, array: Array, value: Value, rank: int, *, shared: bool) -> None:
+    """`shared` lets the value be computed in the array, and read from it, in place of a temporary."""
+    target = Operand(array, array.element)
+    if array.element != value.element:
+        step = Step("Cast", target, (builder.operand(value, rank),), array.grid, "RINT")
+    elif isinstance(value, Number):
+        step = Step("Duplicate", target, (value,), array.grid)
+    else:
+        step = Step("Copy", target, (builder.operand(value, rank),), array.grid, "shared" * shared)
+    builder.steps.append(step)
+
+
+@dataclass(frozen=True, slots=True)
+class _Run:
+    """`count` lanes of a value, `source_stride` apart, which fall `stride` apart along one direction of a page."""
+
+    count: Expr
+    stride: int
+    source_stride: int
+
+
+def _scatter(builder: Builder, access: Access, value: Lanes, window: tuple[Expr, Expr], span: Span) -> None:
+    page = _page(access)
+    first, stop = window
+    skipped = first if value.rank & COLS else ZERO
+    start = access.offset + first * access.col_stride
+    grid, runs = _runs(builder.grid, access, value, stop - first, span)
+    origins = {COLS: start} if len(runs) == 1 else {ROWS: quot(start, grid.cols), COLS: rem(start, grid.cols)}
+    target = builder.on(page.grid).cast(Lanes(page, COLS), "f16").array if page.element == "i8" else page
+    flat = target.grid
+    target.grid, target.pitch = grid, grid.max_cols * ELEMENT_BYTES[target.element]
+
+    inverse = builder.on(grid)
+    terms: list[tuple[Value, int]] = []
+    hits: list[Mask] = []
+    for along, run in runs.items():
+        origin = origins[along]
+        if access.window:  # an empty one leaves a single lane, which falls before the page
+            origin, run = select(lt(first, stop), origin, -1), replace(run, count=select(lt(first, stop), run.count, 1))
+        lane, hit = _lane_at(inverse, inverse.iota(along, -origin), run)
+        terms.append((lane, run.source_stride))
+        hits.append(hit)
+    rank = FULL if len(runs) == 2 else COLS
+    arriving = _gather(inverse, value.array, terms, skipped, rank)
+    hit = inverse.logic("And", *hits) if len(hits) == 2 else hits[0]
+    inverse.select(target, rank, hit, arriving, Lanes(target, rank))
+    if target is not page:
+        builder.steps.append(Step("Cast", Operand(page, "i8"), (Operand(target, "f16"),), flat, "RINT"))
+
+
+def _runs(grid: Grid, access: Access, value: Lanes, cols: Expr, span: Span) -> tuple[Grid, dict[int, _Run]]:
+    """The page as a grid, and the run of lanes along each of its directions."""
+    buffer = access.buffer
+    down = _Run(grid.rows, access.row_stride, value.array.pitch // ELEMENT_BYTES[value.element])
+    across = _Run(cols, access.col_stride, 1)
+    if value.rank != FULL:
+        only = {ROWS: replace(down, source_stride=1), COLS: across, UNIFORM: _Run(ONE, 1, 1)}[value.rank]
+        return _page(access).grid, {COLS: only}
+    major, minor = (down, across) if down.stride % buffer.cols == 0 else (across, down)
+    if major.stride % buffer.cols or minor.stride % buffer.cols == 0:
+        cause = f"this chip cannot write {buffer.label} with strides of {down.stride} and {across.stride} elements"
+        raise KernelError(cause, "index each dim of the tensor with one axis at most", span)
+    page = Grid(const(buffer.rows), const(buffer.cols), buffer.rows, buffer.cols)
+    return page, {ROWS: replace(major, stride=major.stride // buffer.cols), COLS: minor}
+
+
+def _lane_at(builder: Builder, distance: Value, run: _Run) -> tuple[Value, Mask]:
+    """The lane nearest to a distance from the first, and whether it falls exactly there."""
+    if abs(run.stride) == 1:
+        lane = builder.affine(distance, run.stride)
+    else:
+        scaled = builder.binary("Mul", builder.cast(distance, "f32"), Number("f32", 1 / run.stride))
+        lane = builder.cast(scaled, "i32")
+    lane = builder.clamp(lane, run.count - 1)
+    return lane, builder.compare("EQ", builder.affine(lane, run.stride), distance)

@@ -1,0 +1,69 @@
+"""Reductions. The order of the additions depends only on the reduced size, so no other choice changes a bit."""
+
+from __future__ import annotations
+
+import math
+
+from tiledsl.codegen.legalise.calls.builder import Builder, Lanes, Value, integer
+from tiledsl.codegen.legalise.calls.steps import COLS, FULL, LANES, ROWS, UNIFORM, Grid, Operand, Step, temporary
+from tiledsl.ir.calls import Number
+from tiledsl.ir.expr import const
+from tiledsl.ir.vector import Direction
+
+_CALLS = {"sum": "Add", "max": "Max", "min": "Min"}
+_IDENTITIES: dict[str, dict[str, float]] = {
+    "f32": {"sum": 0.0, "max": -math.inf, "min": math.inf},
+    "i32": {"sum": 0, "max": -(2**31), "min": 2**31 - 1},
+}
+
+
+def fold(builder: Builder, op: str, value: Value, along: Direction) -> Value:
+    """The result, which varies at most in the other direction."""
+    grid = builder.grid
+    reduced, kept = (COLS, ROWS) if along == "cols" else (ROWS, COLS)
+    if not grid.rank & reduced:
+        return value
+    source = builder.broadcast(value, grid.rank)
+    if grid.rank != FULL:
+        return _along_cols(builder.on(grid.at(reduced)), op, Lanes(source.array, COLS))
+    if along == "cols":
+        return _along_cols(builder, op, source)
+    total = builder.broadcast(Number(source.element, _IDENTITIES[source.element][op]), kept)
+    _accumulate(builder, op, total, source, along)
+    return total
+
+
+def _accumulate(builder: Builder, op: str, total: Lanes, source: Lanes, along: Direction) -> None:
+    target = Operand(total.array, total.element)
+    builder.steps.append(Step(_CALLS[op], target, (Operand(source.array, source.element),), builder.grid, fold=along))
+
+
+def _along_cols(builder: Builder, op: str, source: Lanes) -> Lanes:
+    """Folds the strips of each row into one, and that one to an element."""
+    grid = builder.grid
+    if grid.max_cols > LANES:
+        narrow = builder.on(Grid(grid.rows, const(LANES), grid.max_rows, LANES, by_strip=grid.max_rows > 1))
+        strip = narrow.broadcast(Number(source.element, _IDENTITIES[source.element][op]), source.rank)
+        _accumulate(builder, op, strip, source, "cols")
+        builder, source = narrow, strip
+    return _reduce(builder, op, source) if source.element == "f32" else _reduce_integers(builder, op, source)
+
+
+def _reduce(builder: Builder, op: str, source: Lanes) -> Lanes:
+    rank = ROWS if source.rank == FULL else UNIFORM
+    result = temporary(builder.grid.at(rank), "f32")
+    sources = (Operand(source.array, "f32"),)
+    builder.steps.append(Step("ReduceRepeat", Operand(result, "f32"), sources, builder.grid, op.upper()))
+    return Lanes(result, rank)
+
+
+def _reduce_integers(builder: Builder, op: str, source: Lanes) -> Lanes:
+    """`ReduceRepeat` takes only floats. The 16-bit halves of an `i32` are exact in `f32`, as is a sum of 64."""
+    upper = builder.binary("ShiftRight", source, integer(16))
+    lower = builder.cast(builder.binary("Sub", source, builder.affine(upper, 2**16)), "f32")
+    upper = builder.cast(upper, "f32")
+    high = _reduce(builder, op, upper)
+    if op != "sum":
+        lower = builder.where(builder.compare("EQ", upper, high), lower, Number("f32", _IDENTITIES["f32"][op]))
+    low = _reduce(builder, op, lower)
+    return builder.binary("Add", builder.affine(builder.cast(high, "i32"), 2**16), builder.cast(low, "i32"))

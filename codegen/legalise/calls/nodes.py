@@ -1,0 +1,133 @@
+"""Turns the nodes of a block into steps."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from tiledsl.codegen.legalise.calls import accesses
+from tiledsl.codegen.legalise.calls.builder import Builder, Lanes, Mask, Value
+from tiledsl.codegen.legalise.calls.folds import fold
+from tiledsl.codegen.legalise.calls.steps import COLS, LANES, ROWS, Grid, Operand, Step, ceil_div, round_up
+from tiledsl.codegen.legalise.expand import Native, expand
+from tiledsl.dtypes import bf16, bool_, f16, f32, i8, i32
+from tiledsl.ir.calls import BLOCK_BYTES, FIELD_LIMIT, Number
+from tiledsl.ir.core import Buffer
+from tiledsl.ir.vector import Access, Apply, Block, Fold, Iota, Read, Splat, Write
+
+_UNARY = {"exp": "Exp", "log": "Ln", "sqrt": "Sqrt", "abs": "Abs"}
+_BINARY = {
+    "add": "Add",
+    "sub": "Sub",
+    "mul": "Mul",
+    "div": "Div",
+    "maximum": "Max",
+    "minimum": "Min",
+    "shr": "ShiftRight",
+}
+_LOGIC = ("and", "or", "not")
+_COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
+_ARITHMETIC = ("splat", "add", "sub", "mul", "maximum", "minimum")
+
+# Masks are made and used on 32-bit lanes only, so that one layout of their bits serves every reader.
+# Integers have no ordering comparison, but `a <= b` exactly where their minimum is `a`.
+NATIVE = Native(
+    ops={
+        f32: frozenset((*_ARITHMETIC, *_UNARY, *_COMPARISONS, "div", "where")),
+        f16: frozenset((*_ARITHMETIC, "abs")),
+        i32: frozenset((*_ARITHMETIC, "shr", "eq", "where")),
+        bool_: frozenset(_LOGIC),
+    },
+    casts=frozenset(cast for pair in ((f32, f16), (f32, bf16), (f32, i32), (f16, i8)) for cast in (pair, pair[::-1])),
+    rules={
+        ("le", i32): lambda a, b: a.apply("minimum", b).eq(a),
+        ("ge", i32): lambda a, b: b <= a,
+        ("lt", i32): lambda a, b: ~(b <= a),
+        ("gt", i32): lambda a, b: ~(a <= b),
+        ("ne", i32): lambda a, b: ~a.eq(b),
+        ("neg", f16): lambda x: x * -1.0,
+    },
+)
+
+
+def steps_of(block: Block) -> list[Step]:
+    """The steps that compute the block, on temporaries that have no place yet."""
+    block = expand(block, NATIVE)
+    translation = _Translation(Builder(_grid(block)))
+    writes: list[tuple[Builder, Access, Value]] = []
+    for node in block.nodes:
+        if isinstance(node, Write | Fold):
+            writes.append(translation.result(node))
+        else:
+            translation.define(node)
+    overwritten = set(block.writes) if len(writes) > 1 else set()
+    writes = [(builder, access, _kept(builder, value, overwritten)) for builder, access, value in writes]
+    for builder, access, value in writes:
+        accesses.write(builder, access, value, block.span)
+    return translation.builder.steps
+
+
+def _kept(builder: Builder, value: Value, overwritten: set[Buffer]) -> Value:
+    """A value that another write might overwrite where it lies, copied out of the way."""
+    if isinstance(value, Lanes) and value.array.buffer in overwritten:
+        return builder.step("Copy", value.element, value.rank, Operand(value.array, value.element))
+    return value
+
+
+def _grid(block: Block) -> Grid:
+    """Masks go by strips where that takes fewer calls, and every row's pitch fits the field of a stride."""
+    rows, cols = block.capacity
+    pitches = [round_up(cols, LANES) * 4]
+    for node in block.nodes:
+        if isinstance(node, Read | Write):
+            pitches.append(node.access.row_stride * node.access.buffer.dtype.size)
+    by_strip = ceil_div(cols, LANES) < rows and max(pitches) <= FIELD_LIMIT * BLOCK_BYTES
+    return Grid(block.rows, block.cols, rows, cols, by_strip)
+
+
+class _Translation:
+    def __init__(self, builder: Builder) -> None:
+        self.builder = builder
+        self.values: dict[str, Value] = {}
+        self.masks: dict[str, Mask] = {}
+        self.before_cast: dict[str, Value] = {}  # of each `i8` that was made from an `f16`
+
+    def define(self, node: Read | Splat | Iota | Apply) -> None:
+        match node:
+            case Read():
+                self.values[node.name] = accesses.read(self.builder, node.access)
+            case Splat():
+                self.values[node.name] = Number(node.dtype.name, node.number)
+            case Iota():
+                self.values[node.name] = self.builder.iota(ROWS if node.along == "rows" else COLS, node.start)
+            case Apply() if node.op in _LOGIC:
+                self.masks[node.name] = self.builder.logic(node.op.title(), *(self.masks[arg] for arg in node.args))
+            case Apply() if node.op in _COMPARISONS:
+                self.masks[node.name] = self.builder.compare(node.op.upper(), *(self.values[arg] for arg in node.args))
+            case Apply():
+                self.values[node.name] = self._applied(node)
+
+    def _applied(self, node: Apply) -> Value:
+        if node.op == "where":
+            mask, a, b = node.args
+            return self.builder.where(self.masks[mask], self.values[a], self.values[b])
+        args = [self.values[arg] for arg in node.args]
+        if node.op == "cast":
+            if node.dtype is i8:
+                self.before_cast[node.name] = args[0]
+            return self.builder.cast(args[0], node.dtype.name)
+        if node.op in _UNARY:
+            return self.builder.unary(_UNARY[node.op], *args)
+        return self.builder.binary(_BINARY[node.op], *args)
+
+    def result(self, node: Write | Fold) -> tuple[Builder, Access, Value]:
+        """What a node writes and where, with the builder for those lanes."""
+        builder, value = self.builder, self.values[node.value]
+        if isinstance(node, Write):
+            if value.element == "i8":
+                value = self.before_cast.get(node.value) or builder.cast(value, "f16")
+            return builder, node.access, value
+        value = fold(builder, node.op, value, node.along)
+        if isinstance(value, Lanes) and value.rank:
+            value = Lanes(value.array, COLS)
+        results = builder.on(builder.grid.at(ROWS if node.along == "cols" else COLS))
+        return results, replace(node.access, row_stride=0, col_stride=1), value

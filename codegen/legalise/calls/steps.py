@@ -1,0 +1,113 @@
+"""The form between a block and its calls: steps over whole tiles, on arrays that may have no place yet."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from tiledsl.ir.calls import ELEMENT_BYTES, Number
+from tiledsl.ir.core import Buffer
+from tiledsl.ir.expr import ONE, ZERO, Expr
+from tiledsl.ir.vector import Direction
+
+LANES = 64  # 32-bit lanes in a repeat. Rows of temporaries are padded to this, so a comparison may read whole repeats.
+
+# A rank is the set of directions along which a value varies, as bits.
+UNIFORM, ROWS, COLS, FULL = range(4)
+
+
+def ceil_div(size: int, unit: int) -> int:
+    return -(-size // unit)
+
+
+def round_up(size: int, unit: int) -> int:
+    return ceil_div(size, unit) * unit
+
+
+@dataclass(frozen=True, slots=True)
+class Grid:
+    """`rows` by `cols` lanes, at most `max_rows` by `max_cols`.
+
+    A comparison writes its bits in the order of its repeats, and `Select` reads them so. `by_strip` says that both go
+    down strips of `LANES` columns; otherwise both go along rows.
+    """
+
+    rows: Expr
+    cols: Expr
+    max_rows: int
+    max_cols: int
+    by_strip: bool = False
+
+    @property
+    def rank(self) -> int:
+        return ROWS * (self.max_rows > 1) | COLS * (self.max_cols > 1)
+
+    def at(self, rank: int) -> Grid:
+        """The lanes of a value of that rank. One that varies in a single direction lies in one row."""
+        if rank == FULL:
+            return self
+        if rank == ROWS:
+            return line(self.rows, self.max_rows)
+        return line(self.cols, self.max_cols) if rank == COLS else line(ONE, 1)
+
+
+def line(count: Expr, capacity: int) -> Grid:
+    return Grid(ONE, count, 1, capacity)
+
+
+@dataclass(slots=True, eq=False)
+class Array:
+    """Memory for the lanes of `grid`. `pitch`, `size` and `offset` count bytes; a new temporary has no `buffer` yet.
+
+    An `exact` array is part of the kernel's own buffers: no lane outside the grid may be written.
+    """
+
+    grid: Grid
+    element: str
+    pitch: int
+    size: int
+    buffer: Buffer | None = None
+    offset: Expr = ZERO
+    exact: bool = False
+
+
+def temporary(grid: Grid, element: str) -> Array:
+    pitch = round_up(grid.max_cols, LANES) * ELEMENT_BYTES[element]
+    return Array(grid, element, pitch, grid.max_rows * pitch)
+
+
+# How lane (r, c) of a step finds its element in an array:
+#   dense     at row r, column c
+#   row       at column c of the only row
+#   spread    anywhere in block r, all of whose elements are equal
+#   uniform   anywhere in the only block
+#   bits      as a bit; the array's pitch is that of a row or a strip
+#   whole     by the step's other operands
+Layout = Literal["dense", "row", "spread", "uniform", "bits", "whole"]
+
+
+@dataclass(frozen=True, slots=True)
+class Operand:
+    array: Array
+    element: str
+    layout: Layout = "dense"
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """One call's work over `grid`. Besides the calls, `name` may be `Copy`, or `Iota` with its start as the source.
+
+    A step that has a `fold` combines its source into its target: every strip of a row into one along `cols`, or every
+    row into one along `rows`.
+    """
+
+    name: str
+    target: Operand
+    sources: tuple[Operand | Number, ...]
+    grid: Grid
+    mode: str = ""
+    fold: Direction | None = None
+
+    @property
+    def inputs(self) -> list[Operand]:
+        return [source for source in self.sources if isinstance(source, Operand)]
