@@ -47,6 +47,6 @@ setup(
         *(name + sub for name in HEADERS for sub in ("", ".acl", ".emulator")),
         *(f"{name}.{sub}" for name, folder in FOLDERS.items() for sub in find_packages(folder)),
     ],
-    package_data={"": ["*.h", "*.pyi", "py.typed", "templates/*.j2"]},
+    package_data={"": ["*.h", "*.pyi", "py.typed", "templates/*.j2", "tables/*.json"]},
     ext_modules=[EMULATOR, SHIM],
 )

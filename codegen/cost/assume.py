@@ -1,0 +1,114 @@
+"""Removes the influence of data from a program, by assuming the most work that the data could ask for.
+
+A fetched scalar may have any value. Each name that depends on one gets a lower and an upper bound; loops and sizes
+take the bound that makes them longest, and an undecided `If` its heavier branch.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from tiledsl.ir import core
+from tiledsl.ir.expr import ONE, ZERO, Atom, Expr, apply, const, maximum, minimum, select, sym
+
+Bounds = tuple[Expr, Expr]
+
+_FAR = 2**24  # beyond any extent that is likely, and safe to multiply
+
+
+def _low(name: str) -> str:
+    return f"{name}@low"
+
+
+def _high(name: str) -> str:
+    return f"{name}@high"
+
+
+class _Unknowns:
+    """The names that depend on data. Each is bound three times: itself to its upper bound, and both bounds."""
+
+    def __init__(self, names: frozenset[str] = frozenset()) -> None:
+        self.names = set(names)
+
+    def bounds(self, expr: Expr) -> Bounds:
+        if self.names.isdisjoint(expr.symbols()):
+            return expr, expr
+        low = high = const(expr.const)
+        for atom, factor in expr.terms:
+            least, most = self._of_atom(atom)[:: 1 if factor > 0 else -1]
+            low, high = low + least * factor, high + most * factor
+        return low, high
+
+    def _of_atom(self, atom: Atom) -> Bounds:
+        if isinstance(atom, str):
+            return (sym(_low(atom)), sym(_high(atom))) if atom in self.names else (sym(atom), sym(atom))
+        args = [self.bounds(arg) for arg in atom.args]
+        if all(low == high for low, high in args):
+            return (apply(atom.op, *atom.args),) * 2
+        return _of_call(atom.op, args)
+
+    def define(self, name: str, bounds: Bounds) -> list[core.Stmt]:
+        self.names.add(name)
+        return [core.Let(_low(name), bounds[0]), core.Let(_high(name), bounds[1]), core.Let(name, sym(_high(name)))]
+
+
+def _of_call(op: str, args: list[Bounds]) -> Bounds:
+    (a_low, a_high), (b_low, b_high) = args[:2]
+    match op:
+        case "min" | "max" | "and" | "or":
+            return apply(op, a_low, b_low), apply(op, a_high, b_high)
+        case "lt" | "le":
+            return apply(op, a_high, b_low), apply(op, a_low, b_high)
+        case "eq" | "ne":
+            return ZERO, ONE
+        case "mod" | "rem":
+            return ZERO, b_high - 1
+        case "floordiv" | "quot":
+            return apply("floordiv", a_low, maximum(b_low, 1)), apply("floordiv", a_high, maximum(b_low, 1))
+        case "select":
+            c_low, c_high = args[2]
+            low = select(a_low, b_low, select(a_high, minimum(b_low, c_low), c_low))
+            return low, select(a_low, b_high, select(a_high, maximum(b_high, c_high), c_high))
+    return minimum(a_low * b_high, a_high * b_low), maximum(a_low * b_low, a_high * b_high)
+
+
+def _heaviness(body: core.Body) -> tuple[int, int]:
+    works = [stmt for stmt in core.walk(body) if isinstance(stmt, core.Work)]
+    return sum(isinstance(work, core.Move | core.Mmad) for work in works), len(works)
+
+
+def _capacity(move: core.Move) -> tuple[int, int]:
+    buffer = next(end.buffer for end in (move.target, move.source) if isinstance(end, core.Tile))
+    return buffer.rows, buffer.cols
+
+
+def _without_data(body: core.Body, outer: frozenset[str]) -> core.Body:
+    unknowns = _Unknowns(outer)
+    result: list[core.Stmt] = []
+    for stmt in body:
+        known = frozenset(unknowns.names)
+        match stmt:
+            case core.Fetch():
+                result += [stmt, *unknowns.define(stmt.name, (const(-_FAR), const(_FAR)))]
+            case core.Let(name, value) if not known.isdisjoint(value.symbols()):
+                result += unknowns.define(name, unknowns.bounds(value))
+            case core.Loop():
+                start, stop = unknowns.bounds(stmt.start)[0], unknowns.bounds(stmt.stop)[1]
+                start = start if start == stmt.start else maximum(start, 0)
+                result.append(replace(stmt, start=start, stop=stop, body=_without_data(stmt.body, known)))
+            case core.If():
+                surely, maybe = unknowns.bounds(stmt.condition)
+                condition = maybe if _heaviness(stmt.then) >= _heaviness(stmt.otherwise) else surely
+                result.append(core.If(condition, _without_data(stmt.then, known), _without_data(stmt.otherwise, known)))
+            case core.Move() if not known.isdisjoint(stmt.rows.symbols() | stmt.cols.symbols()):
+                most = max(_capacity(stmt))
+                rows, cols = (minimum(unknowns.bounds(size)[1], most) for size in (stmt.rows, stmt.cols))
+                result.append(replace(stmt, rows=rows, cols=cols))
+            case _:
+                result.append(stmt)
+    return tuple(result)
+
+
+def assume_most_work(body: core.Body) -> core.Body:
+    """The body with no size, bound or condition left that depends on a `Fetch`."""
+    return _without_data(body, frozenset())

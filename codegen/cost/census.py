@@ -1,0 +1,205 @@
+"""Counts what all cores move and multiply, and how the work is spread among them.
+
+Each loop adds an axis to arrays of indices, with a weight for each point. An estimate samples long loops: their first
+trip, their last three and a few runs between. That is exact where only the edges differ. `count` visits every trip.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from tiledsl.codegen.cost.arrays import Numbers, collapse, evaluate
+from tiledsl.codegen.cost.outline import Branch, Cycle, Outline, Part, Step, move_of, outline
+from tiledsl.codegen.problem import Problem
+from tiledsl.ir import calls, core
+from tiledsl.ir.tile import Side
+
+_POINTS = 2048  # how many points a sample aims at
+_FEWEST, _MOST = 6, 36  # trips sampled from one loop
+_TAIL = 3
+_EXACT_POINTS = 2**18  # how many points an exact count holds at once
+
+
+@dataclass(frozen=True, slots=True)
+class Counters:
+    """Totals over all cores. Paths are named like `GM>UB`; `read` and `written` give the bytes of each tensor."""
+
+    gm_read_bytes: int
+    gm_write_bytes: int
+    macs: int
+    cores_used: int
+    path_bytes: Mapping[str, int]
+    path_transfers: Mapping[str, int]
+    read: Mapping[str, int]
+    written: Mapping[str, int]
+
+    @property
+    def transfers(self) -> int:
+        return sum(self.path_transfers.values())
+
+
+@dataclass(frozen=True, slots=True)
+class Census:
+    """`loads` has a rough figure of work for each block, by side. `streams` has the GM bytes of each side."""
+
+    counters: Counters
+    loads: dict[Side, Numbers]
+    streams: dict[tuple[Side, str, bool], float]  # by side, tensor and whether it is written
+
+
+def load_of(step: Step, sizes: list[Numbers]) -> Numbers:
+    """Rough cycles, with no constant of a chip in them: enough to compare two cores that run one program."""
+    if move := move_of(step.work):
+        return sizes[0] * sizes[1] * (move.source.dtype.size / 64) + 100.0
+    return sizes[0] * sizes[1] * (sizes[2] / 4096) + 20.0 if isinstance(step.work, core.Mmad) else 100.0
+
+
+def gm_name(end: core.Tile | core.Window, program: core.Program) -> str | None:
+    """The tensor that one end of a transfer lies in, if it is in GM."""
+    if isinstance(end, core.Window):
+        return end.tensor.name
+    return program.relay if end.space is core.Space.GM else None
+
+
+def moved_size(move: core.Move) -> int:
+    """The bytes of one element on its way: a conversion happens before the result leaves L0C."""
+    return move.target.dtype.size
+
+
+@functools.cache
+def _pattern(samples: int) -> tuple[Numbers, Numbers]:
+    """For each sample, the eighths of the unsampled trips that precede it, and the share of them it stands for."""
+    middle = samples - 1 - _TAIL
+    eighths = 2 * (np.arange(middle) * 4 // middle) + 1 if middle >= 4 else np.linspace(2, 6, middle).astype(int)
+    return np.array([0, *eighths, *[8] * _TAIL]), np.array([0, *[1 / middle] * middle, *[0] * _TAIL])
+
+
+class _Counting:
+    """Walks one section. Arrays have the innermost loop's axis first and the block's last."""
+
+    def __init__(self, outline: Outline, exact: bool) -> None:
+        self.outline, self.exact = outline, exact
+        self.totals: dict[Step, list[float]] = {}  # executions, rows, and the product of all sizes
+        self.loads = np.zeros(outline.blocks)
+
+    def run(self, part: Part, values: dict[str, Numbers], weight: Numbers) -> None:
+        for node in part.nodes:
+            if isinstance(node, core.Let):
+                values[node.name] = collapse(evaluate(node.value, values))
+            elif isinstance(node, Step) and node.counted:
+                self._add(node, [evaluate(size, values) for size in node.sizes], weight)
+            elif isinstance(node, Branch) and (node.then.counted or node.otherwise.counted):
+                self._branch(node, values, weight)
+            elif isinstance(node, Cycle) and node.body.counted:
+                self._cycle(node, values, weight)
+
+    def _add(self, step: Step, sizes: list[Numbers], weight: Numbers) -> None:
+        if isinstance(step.work, core.Fetch):
+            weight, sizes = weight * (sizes[0] != 0), [1]
+        totals = self.totals.setdefault(step, [0.0, 0.0, 0.0])
+        if all(isinstance(size, int) for size in sizes):
+            weight = weight.reshape(-1, self.outline.blocks).sum(axis=0)
+        totals[0] += weight.sum()
+        product = weight * sizes[0]
+        totals[1] += product.sum()
+        for size in sizes[1:]:
+            product = product * size
+        totals[2] += product.sum()
+        self.loads += (weight * load_of(step, sizes)).reshape(-1, self.outline.blocks).sum(axis=0)
+
+    def _branch(self, branch: Branch, values: dict[str, Numbers], weight: Numbers) -> None:
+        condition = evaluate(branch.condition, values)
+        for part, holds in ((branch.then, condition != 0), (branch.otherwise, condition == 0)):
+            if part.counted and holds is not False:
+                taken = weight if holds is True else weight * holds
+                if taken.any():
+                    self.run(part, dict(values), taken)
+
+    def _cycle(self, cycle: Cycle, values: dict[str, Numbers], weight: Numbers) -> None:
+        loop = cycle.loop
+        start, stop, step = (evaluate(bound, values) for bound in (loop.start, loop.stop, loop.step))
+        trips = (stop - start + step - 1) // step
+        trips = max(trips, 0) if isinstance(trips, int) else np.where(weight > 0, np.maximum(trips, 0), 0)
+        most = trips if isinstance(trips, int) else int(trips.max())
+        if not most:
+            return
+        if most == 1 or loop.var not in cycle.body.inputs:
+            self.run(cycle.body, {**values, loop.var: start}, weight * trips)
+            return
+        for index, share in self._trips(trips, most, weight):
+            self.run(cycle.body, {**values, loop.var: start + index * step}, weight * share)
+
+    def _trips(self, trips: Numbers, most: int, weight: Numbers) -> Iterator[tuple[Numbers, Numbers]]:
+        """Batches of trips along a new first axis, and how many trips each stands for."""
+        axis = (-1, *[1] * weight.ndim)
+        samples = min(max(_POINTS // weight.size, _FEWEST), _MOST)
+        if self.exact or most <= samples:
+            batch = max(_EXACT_POINTS // weight.size, 1) if self.exact else most
+            for first in range(0, most, batch):
+                index = np.arange(first, min(first + batch, most)).reshape(axis)
+                yield index, index < trips
+            return
+        eighths, shares = _pattern(samples)
+        index, gap = np.arange(samples).reshape(axis), np.maximum(trips - samples, 0)
+        yield index + gap * eighths.reshape(axis) // 8, (index < trips) * (1 + gap * shares.reshape(axis))
+
+
+def _count_side(outline: Outline, side: Side, exact: bool) -> _Counting:
+    counting = _Counting(outline, exact)
+    values: dict[str, Numbers] = {**outline.values, core.CORE: np.arange(outline.blocks), core.SUBCORE: 0}
+    weight: Numbers = np.ones(outline.blocks)
+    if outline.blocks:
+        counting.run(outline.parts[side], dict(values), weight)
+    if outline.blocks and outline.mixed and side == "vector":
+        first = counting.loads.copy()
+        counting.run(outline.parts[side], {**values, core.SUBCORE: 1}, weight)
+        counting.loads = first
+    return counting
+
+
+def take_census(outline: Outline, exact: bool = False) -> Census:
+    sides = {side: _count_side(outline, side, exact) for side in outline.parts}
+    path_bytes: Counter[str] = Counter()
+    transfers: Counter[str] = Counter()
+    streams: dict[tuple[Side, str, bool], float] = {}
+    macs = 0
+    for side, counting in sides.items():
+        for step, (executions, rows, elements) in counting.totals.items():
+            if isinstance(step.work, core.Mmad):
+                macs += round(elements)
+            if isinstance(step.work, core.Fetch) and isinstance(step.work.source, core.Window):
+                key = (side, step.work.source.tensor.name, False)
+                streams[key] = streams.get(key, 0) + executions * step.work.source.dtype.size
+            if (move := move_of(step.work)) is None:
+                continue
+            path, size = f"{move.source.space.name}>{move.target.space.name}", round(elements * moved_size(move))
+            path_bytes[path] += size
+            transfers[path] += round(rows if isinstance(step.work, calls.RowByRow) else executions)
+            for end, written in ((move.source, False), (move.target, True)):
+                if name := gm_name(end, outline.program):
+                    streams[side, name, written] = streams.get((side, name, written), 0) + size
+    read, wrote = _by_tensor(streams, False), _by_tensor(streams, True)
+    loads = {side: counting.loads for side, counting in sides.items()}
+    used = int(np.count_nonzero(sum(loads.values())))
+    counters = Counters(
+        sum(read.values()), sum(wrote.values()), macs, used, dict(path_bytes), dict(transfers), read, wrote
+    )
+    return Census(counters, loads, streams)
+
+
+def _by_tensor(streams: Mapping[tuple[Side, str, bool], float], direction: bool) -> dict[str, int]:
+    totals: Counter[str] = Counter()
+    for (_, name, written), size in streams.items():
+        if written == direction and size:
+            totals[name] += round(size)
+    return dict(totals)
+
+
+def count(program: core.Program, problem: Problem) -> Counters:
+    """Exact totals, if no control depends on data. Unlike an estimate, it takes longer on larger shapes."""
+    return take_census(outline(program, problem), exact=True).counters

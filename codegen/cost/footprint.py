@@ -1,0 +1,146 @@
+"""How much distinct data the tasks touch as they go by, which decides what L2 can serve.
+
+Tasks that start a tensor's loads at one address read the same part of it. So the footprint after `n` tasks is the
+number of distinct starts among them, times the bytes behind one. Task orders differ in just this.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from tiledsl.codegen.cost.arrays import Numbers, evaluate
+from tiledsl.codegen.cost.census import Counters
+from tiledsl.codegen.cost.outline import Outline, move_of
+from tiledsl.ir import core
+from tiledsl.ir.expr import Expr
+
+_MOST_TASKS = 2048  # followed from the start of a task loop
+_CURVE = np.linspace(0, 1, 33) ** 2
+
+
+@dataclass(frozen=True, slots=True)
+class Footprint:
+    """One tensor's traffic. `distinct` bytes are read at all, and `curve[i]` of them by the time `times[i]`.
+
+    Time runs from 0 to 1 over the tasks. `fetched` is what the tasks read, not counting what one task reads twice.
+    `sharing` is the part of the other cores that read the same address as one core at the same time.
+    """
+
+    read: float
+    written: float
+    distinct: float
+    stored: float
+    bypass: bool
+    fetched: float
+    sharing: float = 0.0
+    wave: float = 1.0  # the time that one task on every core takes
+    times: tuple[float, ...] = (0.0, 1.0)
+    curve: tuple[float, ...] = ()
+
+
+class _Scope(dict[str, Numbers]):
+    """Values that are computed when first asked for. One that comes from data raises `KeyError`."""
+
+    def __init__(self, values: dict[str, Numbers], definitions: dict[str, Expr]) -> None:
+        super().__init__(values)
+        self.definitions = definitions
+
+    def __missing__(self, name: str) -> Numbers:
+        value = self[name] = evaluate(self.definitions[name], self)
+        return value
+
+
+@dataclass(frozen=True, slots=True)
+class _Site:
+    """A load, the task loop around it, and the names in scope. An inner loop's variable stands for its start."""
+
+    window: core.Window
+    tasks: core.Loop | None
+    definitions: dict[str, Expr]
+
+
+def _sites(body: core.Body, tasks: core.Loop | None, outer: dict[str, Expr]) -> Iterator[_Site]:
+    definitions = dict(outer)
+    for stmt in body:
+        if isinstance(stmt, core.Let):
+            definitions[stmt.name] = stmt.value
+        elif isinstance(stmt, core.Loop):
+            yield from _sites(stmt.body, tasks or stmt, {**definitions, stmt.var: stmt.start})
+        elif isinstance(stmt, core.If):
+            yield from _sites(stmt.then, tasks, definitions)
+            yield from _sites(stmt.otherwise, tasks, definitions)
+        elif isinstance(stmt, core.Work) and (move := move_of(stmt)) and isinstance(move.source, core.Window):
+            yield _Site(move.source, tasks, definitions)
+
+
+def _starts(site: _Site, outline: Outline) -> tuple[Numbers, int]:
+    """Where the first tasks, wave by wave, start to read; and how many tasks there are in all."""
+    values: dict[str, Numbers] = {**outline.values, core.CORE: np.arange(outline.blocks), core.SUBCORE: 0}
+    live: Numbers = np.ones((1, outline.blocks), bool)
+    total = outline.blocks
+    if site.tasks is not None:
+        bounds = (site.tasks.start, site.tasks.stop, site.tasks.step)
+        start, stop, step = (evaluate(bound, _Scope(values, site.definitions)) for bound in bounds)
+        trips = np.maximum((stop - start + step - 1) // step, 0) * live
+        waves = np.arange(min(int(trips.max()), max(_MOST_TASKS // outline.blocks, 1)))[:, None]
+        values[site.tasks.var], live, total = start + waves * step, waves < trips, int(trips.sum())
+    scope = _Scope(values, site.definitions)
+    offset: Numbers = np.zeros(live.shape, np.int64)
+    for at, stride in zip(site.window.origin, site.window.tensor.strides, strict=True):
+        offset = offset + evaluate(at, scope) * evaluate(stride, scope)
+    return offset[live], total
+
+
+def _followed(plain: Footprint, site: _Site, outline: Outline) -> Footprint:
+    """Adds how the tasks share a tensor that is read more than once."""
+    try:
+        starts, tasks = _starts(site, outline)
+    except KeyError:  # the address comes from data: any task may read any part
+        return plain
+    if not starts.size:
+        return plain
+    firsts = np.sort(np.unique(starts, return_index=True)[1])
+    each = min(plain.read / tasks, plain.distinct / firsts.size)
+    wave = min(outline.blocks, starts.size)
+    counts = np.unique(np.ceil(_CURVE * starts.size / wave) * wave).clip(max=starts.size)
+    curve = np.searchsorted(firsts, counts) * each
+    times = counts / tasks
+    if starts.size < tasks:  # the rest goes on as the second half of what was followed
+        slope = (curve[-1] - np.interp(times[-1] / 2, times, curve)) / (times[-1] / 2)
+        times, curve = np.append(times, 1.0), np.append(curve, curve[-1] + slope * (1 - times[-1]))
+    sharers = wave / int(np.searchsorted(firsts, wave))
+    return Footprint(
+        read=plain.read,
+        written=plain.written,
+        distinct=plain.distinct,
+        stored=plain.stored,
+        bypass=plain.bypass,
+        fetched=max(each * tasks, plain.distinct),
+        sharing=(sharers - 1) / max(outline.blocks - 1, 1),
+        wave=wave / tasks,
+        times=tuple(times.tolist()),
+        curve=tuple(curve.tolist()),
+    )
+
+
+def footprints(outline: Outline, counters: Counters) -> dict[str, Footprint]:
+    """One for each tensor that is read or written."""
+    found: dict[str, Footprint] = {}
+    for tensor in outline.program.tensors:
+        read, written = counters.read.get(tensor.name, 0), counters.written.get(tensor.name, 0)
+        if read or written:
+            size = tensor.dtype.size * math.prod(extent.evaluate(outline.values) for extent in tensor.shape)
+            distinct, stored = min(read, size), min(written, size)
+            found[tensor.name] = Footprint(read, written, distinct, stored, tensor.bypass_l2, read, curve=(0, distinct))
+    repeated = {name for name, footprint in found.items() if footprint.read > 1.02 * footprint.distinct}
+    for body in outline.sections.values():
+        for site in _sites(body, None, {}) if repeated else ():
+            name = site.window.tensor.name
+            if name in repeated:
+                repeated.remove(name)
+                found[name] = _followed(found[name], site, outline)
+    return found

@@ -1,0 +1,117 @@
+"""The price of moving data and of multiplying it.
+
+A transfer to or from GM takes the longest of four times: its set-up, its rows, one core's own rate, and this core's
+share of L2 and DRAM. The cores of a launch are taken to work in step, so they all want their share at once.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from tiledsl.chips import Chip
+from tiledsl.chips.chip import FRACTAL
+from tiledsl.codegen.cost.census import moved_size
+from tiledsl.codegen.cost.constants import Constants
+from tiledsl.codegen.cost.timeline import Price
+from tiledsl.ir import core
+from tiledsl.ir.core import Space
+from tiledsl.ir.tile import Side
+
+_BLOCK = 32  # bytes: rows start on these in UB, and a fractal is one wide
+
+
+@dataclass(frozen=True, slots=True)
+class Access:
+    """A transfer between GM and a core: `runs` contiguous stretches of GM, moved as `bursts` rows."""
+
+    side: Side
+    tensor: str
+    local: Space
+    written: bool
+    size: int
+    runs: int
+    bursts: int
+    aligned: bool
+    instructions: int
+
+
+@dataclass(frozen=True, slots=True)
+class Stream:
+    """What one tensor's transfers meet. The costs are this core's cycles for a byte, while all cores do the same."""
+
+    missing: float
+    dram_cost: float
+    l2_cost: float
+
+
+def describe_access(
+    move: core.Move, rows: int, cols: int, tensor: str, values: Mapping[str, int], row_by_row: bool
+) -> Access:
+    written = move.target.space is Space.GM
+    remote, local = (move.target, move.source) if written else (move.source, move.target)
+    size = moved_size(move)
+    if isinstance(remote, core.Window):
+        strides = [stride.evaluate(values) for stride in remote.tensor.strides]
+        pitch = sum(by * stride for by, stride in zip(remote.step, strides, strict=True))
+        aligned = all(stride * size % _BLOCK == 0 for stride in strides[:-1])
+    else:
+        pitch, aligned = remote.buffer.cols, True
+    runs = 1 if pitch == cols else rows
+    return Access(
+        move.side, tensor, local.space, written, rows * cols * size, runs, rows, aligned, rows if row_by_row else 1
+    )
+
+
+def dram_bytes(access: Access, c: Constants) -> float:
+    """The bytes that DRAM could have moved in the time that this access takes, if all of it misses."""
+    return access.size + access.runs * (c.dram_run_overhead + (0.0 if access.aligned else c.unaligned_overhead))
+
+
+def price_access(access: Access, stream: Stream, c: Constants) -> Price:
+    size = access.size + (0.0 if access.aligned else access.runs * c.unaligned_overhead)
+    if access.written:
+        own = size / (c.ub_store_rate if access.local is Space.UB else c.l0c_store_rate)
+        latency = c.store_latency
+    else:
+        to_ub = access.local is Space.UB
+        hit = size / (c.ub_load_rate if to_ub else c.l1_load_rate)
+        miss = (size + access.runs * c.miss_run_overhead) / (c.ub_miss_rate if to_ub else c.l1_miss_rate)
+        own = hit + stream.missing * max(miss - hit, 0.0)
+        latency = c.l2_latency + stream.missing * (c.dram_latency - c.l2_latency)
+    shared = max(size * stream.l2_cost, dram_bytes(access, c) * stream.dram_cost)
+    cycles = max(access.instructions * c.transfer_setup, access.bursts * c.transfer_row, own, shared)
+    # Waiting in line for a shared resource and the latency of reaching it overlap, in part.
+    hidden = min(cycles - own, latency) * c.latency_overlap if shared >= cycles else 0.0
+    return cycles, latency - hidden, access.instructions * c.scalar_issue
+
+
+def _padded(size: int, unit: int) -> int:
+    return -(-size // unit) * unit
+
+
+def price_local(move: core.Move, rows: int, cols: int, c: Constants) -> Price:
+    """A transfer inside a block. Whole fractals move, whatever the sizes."""
+    size = _padded(rows, FRACTAL) * _padded(cols * moved_size(move), _BLOCK)
+    match move.target.space:
+        case Space.L0A:
+            rate = c.l0a_rate
+        case Space.L0B:
+            rate = c.l0b_rate
+        case Space.UB:
+            rate = c.l0c_ub_rate * (2 if move.halves else 1)
+        case _:
+            rate = c.ub_l1_rate
+    return size / rate, c.local_latency, c.scalar_issue
+
+
+def cube_depth(chip: Chip, dtype_size: int, c: Constants) -> float:
+    """The K of one cube step. For f32 the platform file states the figure of a mode with less precision."""
+    return c.mmad_f32_depth if dtype_size == 4 else chip.cube_depths[dtype_size // 2]
+
+
+def price_mmad(mmad: core.Mmad, m: int, n: int, k: int, chip: Chip, c: Constants) -> Price:
+    size = mmad.a.dtype.size
+    steps = _padded(k, _BLOCK // size) / cube_depth(chip, size, c)
+    fractals = _padded(m, FRACTAL) * _padded(n, FRACTAL) / FRACTAL**2
+    return c.mmad_setup + fractals * steps, c.mmad_latency, c.scalar_issue

@@ -1,0 +1,186 @@
+"""The price of a vector function on a chip with vector registers.
+
+Instructions issue out of order. A trip of a loop therefore costs the longest of: the time its instructions occupy the
+arithmetic units or the ports to UB; the chain of results that one trip hands to the next; and its own longest chain,
+divided by the number of trips that fit in flight at once.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from tiledsl.codegen.cost.constants import Constants
+from tiledsl.codegen.cost.outline import trip_counts
+from tiledsl.codegen.cost.timeline import Price
+from tiledsl.ir import registers
+from tiledsl.ir.expr import Expr
+from tiledsl.ir.registers import Barrier, Compute, Gather, Instruction, Load, Mask, Reg, Repeat, Scatter, Store
+
+_SLOW = frozenset(("exp", "ln", "sqrt", "div"))
+_HALF_RATE_ON_INTEGERS = frozenset(("add", "sub", "mul", "adds", "muls", "neg", "abs", "arange", "cast"))
+_BANK_GROUPS, _BLOCK = 8, 32
+
+
+@dataclass(slots=True)
+class _Run:
+    """Straight-line code, with loops as single long instructions. All figures are cycles, but `instructions`."""
+
+    units: float = 0.0
+    ports: float = 0.0
+    instructions: float = 0.0
+    loops: float = 0.0  # the part of the time that loops inside take, however much else is in flight
+    chain: float = 0.0
+    floor: float = 0.0  # when the last barrier passed
+    ready: dict[str, float] = field(default_factory=dict)
+    carried: dict[str, float] = field(default_factory=dict)  # time since a result of the previous trip came in
+    recurrence: float = 0.0
+
+    @property
+    def throughput(self) -> float:
+        return max(self.units, self.ports) + self.loops
+
+    def add(self, result: str | None, operands: list[str], latency: float) -> None:
+        start = self.floor
+        for name in operands:
+            start = max(start, self.ready.get(name, 0.0))
+        self.chain = max(self.chain, start + latency)
+        if result is not None:
+            self.ready[result] = start + latency
+            since = [self.carried[name] for name in operands if name in self.carried]
+            if since:
+                self.carried[result] = max(since) + latency
+            else:
+                self.carried.pop(result, None)
+
+
+def _flow(instruction: Instruction) -> tuple[str | None, list[str]]:
+    """The register that an instruction writes, and those it reads."""
+    match instruction:
+        case Compute():
+            operands = [arg.name for arg in instruction.args if isinstance(arg, Reg)]
+            return instruction.dst.name, [*operands, instruction.mask.name]
+        case Load() | Mask():
+            return instruction.dst.name, []
+        case Store():
+            return None, [instruction.src.name]
+        case Gather():
+            return instruction.dst.name, [instruction.index.name]
+        case Scatter():
+            return None, [instruction.src.name, instruction.index.name]
+    return None, []
+
+
+def _handed_on(body: tuple[Instruction, ...]) -> set[str]:
+    """The registers that a trip reads before it writes them."""
+    read: set[str] = set()
+    written: set[str] = set()
+    for instruction in body:
+        result, operands = _flow(instruction)
+        read.update(name for name in operands if name not in written)
+        if result:
+            written.add(result)
+    return read & written
+
+
+class FunctionPricer:
+    """Prices vector functions with one table, and remembers the innermost loops, which no size changes."""
+
+    def __init__(self, constants: Constants) -> None:
+        self.c = constants
+        self.innermost: dict[int, _Run] = {}
+        self.strides: dict[str, float] = {}  # of the registers that hold evenly spaced indices
+
+    def price(self, function: registers.Function, sizes: tuple[int, ...]) -> Price:
+        counts = {scalar.name: size for scalar, size in zip(trip_counts(function), sizes, strict=True)}
+        run = _Run()
+        for nest in function.nests:
+            self.strides = {}
+            self._follow(nest.body, nest.lanes, counts, run)
+        cycles = self.c.function_call + max(run.chain, run.throughput)
+        arguments = len(function.pointers) + len(function.scalars)
+        return cycles, 0.0, self.c.scalar_issue + arguments * self.c.scalar_statement
+
+    def _follow(self, body: tuple[Instruction, ...], lanes: int, counts: Mapping[str, int], run: _Run) -> None:
+        for instruction in body:
+            if isinstance(instruction, Repeat):
+                self._repeat(instruction, lanes, counts, run)
+            elif isinstance(instruction, Barrier):
+                wait = max(self.c.ub_round_trip - 2 * self.c.load_store_latency, 0.0)
+                run.chain = run.floor = run.loops = max(run.chain, run.throughput) + wait
+                run.units = run.ports = 0.0
+            else:
+                run.instructions += 1
+                run.add(*_flow(instruction), self._occupy(instruction, lanes, run))
+
+    def _occupy(self, instruction: Instruction, lanes: int, run: _Run) -> float:
+        """Charges an instruction to the units that it keeps busy, and gives its latency."""
+        c = self.c
+        match instruction:
+            case Compute(op):
+                self._track_stride(instruction)
+                if op in _SLOW:
+                    run.units += c.slow_arithmetic * lanes / registers.LANES
+                    return c.slow_latency
+                if op.startswith("reduce"):
+                    run.units += c.reduction
+                    return c.reduction_latency
+                halved = op in _HALF_RATE_ON_INTEGERS and instruction.dst.dtype.kind == "int"
+                run.units += c.arithmetic * (2 if halved else 1)
+                return c.arithmetic_latency
+            case Mask(count=count):
+                run.units += 0.0 if count is None else c.mask_update
+                return 0.0
+            case Gather() | Scatter():
+                cycles = (c.gather if isinstance(instruction, Gather) else c.scatter) * self._conflict(instruction)
+                run.ports += cycles
+                return c.load_store_latency + cycles
+        run.ports += c.load_store
+        return c.load_store_latency
+
+    def _track_stride(self, compute: Compute) -> None:
+        first = compute.args[0]
+        stride = self.strides.get(first.name) if isinstance(first, Reg) else None
+        if compute.op == "arange":
+            self.strides[compute.dst.name] = 1
+        elif stride is not None and compute.op in ("adds", "mins", "maxs"):
+            self.strides[compute.dst.name] = stride
+        elif stride is not None and compute.op == "muls":
+            factor = compute.args[1].value if isinstance(compute.args[1], Expr) else compute.args[1]
+            if isinstance(factor, int | float):
+                self.strides[compute.dst.name] = stride * factor
+
+    def _conflict(self, access: Gather | Scatter) -> float:
+        """1 where the lanes spread over all bank groups, up to `gather_conflict` where they all share one."""
+        step = int(abs(self.strides.get(access.index.name, 0))) * access.pointer.dtype.size
+        if not step or step % _BLOCK:
+            return 1.0
+        sharing = math.gcd(step // _BLOCK, _BANK_GROUPS)
+        return 1 + (self.c.gather_conflict - 1) * (sharing - 1) / (_BANK_GROUPS - 1)
+
+    def _trip(self, loop: Repeat, lanes: int, counts: Mapping[str, int]) -> _Run:
+        trip = self.innermost.get(id(loop))
+        if trip is None:
+            handed_on = _handed_on(loop.body)
+            trip = _Run(carried=dict.fromkeys(handed_on, 0.0))
+            self._follow((loop.countdown, *loop.body) if loop.countdown else loop.body, lanes, counts, trip)
+            trip.recurrence = max((trip.carried.get(name, 0.0) for name in handed_on), default=0.0)
+            if not any(isinstance(instruction, Repeat) for instruction in loop.body):
+                self.innermost[id(loop)] = trip
+        return trip
+
+    def _repeat(self, loop: Repeat, lanes: int, counts: Mapping[str, int], run: _Run) -> None:
+        trips = loop.trips.evaluate(counts)
+        if trips <= 0:
+            return
+        trip = self._trip(loop, lanes, counts)
+        window = self.c.issue_window * (1 + self.c.unroll_gain * (1 - 1 / loop.unroll))
+        in_flight = 1.0 if trip.floor else max(window / max(trip.instructions, 1), 1.0)
+        period = max(trip.throughput, trip.recurrence, trip.chain / in_flight)
+        start = max([run.floor, run.loops, *[run.ready.get(name, 0.0) for name in trip.carried]])
+        end = start + (trips - 1) * period + max(trip.chain, trip.throughput)
+        run.loops += trips * (trip.throughput if trips * trip.instructions < window else period)
+        run.instructions += trips * trip.instructions
+        run.chain = max(run.chain, end)
+        run.ready.update(dict.fromkeys(trip.ready, end))
