@@ -10,10 +10,13 @@
 #include "emulator/cube.h"
 #include "emulator/fixpipe.h"
 #include "emulator/launch.h"
+#include "emulator/queue.h"
 #include "emulator/sync.h"
 #include "emulator/system.h"
 #include "emulator/tensor.h"
 #include "emulator/types.h"
+#include "emulator/vector.h"
+#include "emulator/vector_select.h"
 
 #if __NPU_ARCH__ == 3510
 #include "emulator/reg_compute.h"

@@ -48,6 +48,8 @@ VECTORISED void float_unary(Unary op, float* dst, const float* src, size_t count
         case Unary::Neg: FOR_LANES dst[i] = -src[i]; break;
         case Unary::Relu: FOR_LANES dst[i] = extreme<true>(src[i], 0); break;
         case Unary::Sqrt: FOR_LANES dst[i] = std::sqrt(src[i]); break;
+        case Unary::Rsqrt: FOR_LANES dst[i] = 1 / std::sqrt(src[i]); break;
+        case Unary::Reciprocal: FOR_LANES dst[i] = 1 / src[i]; break;
         case Unary::Exp: for (size_t i = 0; i < count; ++i) dst[i] = std::exp(src[i]); break;
         case Unary::Log2: for (size_t i = 0; i < count; ++i) dst[i] = std::log2(src[i]); break;
         case Unary::Log10: for (size_t i = 0; i < count; ++i) dst[i] = std::log10(src[i]); break;

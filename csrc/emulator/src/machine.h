@@ -70,6 +70,7 @@ struct Core {
 
     std::array<int32_t, kPipes> issued{};
     std::map<std::tuple<Pipe, Pipe, int>, Flag> flags;
+    std::map<const void*, Clock> signals;
     std::map<int, MutexState> mutexes;
     std::map<int, std::deque<Signal>> cross_flags;  // delivered to this core, by counter
     std::map<uint64_t, CachedLine> data_cache;

@@ -50,6 +50,9 @@ void wait_flag(Pipe from, Pipe to, int id, Site site) {
     flag->raised = false;
 }
 
+void give_signal(const void* key, Pipe from) { running().drained(from, running().signals[key]); }
+void take_signal(const void* key, Pipe to) { running().acquire(to, running().signals[key]); }
+
 void pipe_barrier(Pipe pipe) {
     Core& core = running();
     if (pipe != Pipe::All) {

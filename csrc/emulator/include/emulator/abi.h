@@ -65,6 +65,9 @@ T& core_local() {
 
 void set_flag(Pipe from, Pipe to, int id, Site site);
 void wait_flag(Pipe from, Pipe to, int id, Site site);
+// A flag with no id, as a queue keeps for each buffer. Taking one that was never given does nothing.
+void give_signal(const void* key, Pipe from);
+void take_signal(const void* key, Pipe to);
 void pipe_barrier(Pipe pipe);
 void lock_mutex(Pipe pipe, int id, Site site);
 void unlock_mutex(Pipe pipe, int id, Site site);
