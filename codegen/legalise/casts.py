@@ -21,8 +21,7 @@ def cast(x: Value, dtype: DType) -> Value:
     if source is i64 and dtype not in CARRIERS:
         return pairs.to_f32(x) if dtype is f32 else pairs.to_i32(x)
     if source is f32 and dtype in (f8e4m3, f8e5m2):
-        clamped = x.apply("maximum", dtype.lowest).apply("minimum", dtype.highest)
-        return _native(x.eq(x).where(clamped, 0.0), dtype)
+        return _native(x.apply("maximum", dtype.lowest).apply("minimum", dtype.highest), dtype)
     if source is f32 or dtype is f32:
         return _native(x, dtype)
     # An integer too large to be exact in f32 is out of range for every narrow float but bf16.

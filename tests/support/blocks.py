@@ -1,0 +1,76 @@
+"""Runs hand-built vector blocks on the emulator, with no frontend or lowering in between."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from tiledsl.chips import find_chip
+from tiledsl.codegen.legalise.registers import legalise
+from tiledsl.errors import Span
+from tiledsl.ir import core
+from tiledsl.ir.expr import ONE, ZERO, as_expr, const
+from tiledsl.ir.vector import Access, Block
+from tiledsl.runtime.case import Case
+from tiledsl.runtime.device import choose_device
+from tiledsl.runtime.executable import Executable
+
+SOC = "Ascend950PR_9579"
+SPAN = Span("blocks.py", 1)
+FENCE = core.Fence(core.Pipe.ALL)
+
+
+def buffer(name, dtype, rows, cols):
+    return core.Buffer(name, name, core.Space.UB, dtype, rows, cols)
+
+
+def dense(buffer):
+    return Access(buffer, buffer.cols, 1)
+
+
+def block(nodes, capacity, rows=None, cols=None, hoist=False):
+    """A block that fills its capacity, unless it is given sizes."""
+    return Block(as_expr(rows or capacity[0]), as_expr(cols or capacity[1]), capacity, tuple(nodes), hoist, SPAN)
+
+
+def program_of(vectors, dims=(), arguments=()):
+    """Each buffer mirrors a tensor `<name>.gm`: it is loaded before a vector that uses it, and stored if written."""
+    tensors, placements, body = {}, {}, []
+    shared = {each.name for vector in vectors for each in vector.reads}
+    top = 0
+    for vector in vectors:
+        buffers = dict.fromkeys((*vector.reads, *vector.writes))
+        for each in buffers:
+            if each.name in shared and each.name not in placements:
+                placements[each.name] = core.Placement(each, top, each.slot_bytes)
+                top += each.slot_bytes
+    for vector in vectors:
+        address, windows = top, {}
+        for each in dict.fromkeys((*vector.reads, *vector.writes)):
+            if each.name not in shared:
+                placements[each.name] = core.Placement(each, address, each.slot_bytes)
+                address += each.slot_bytes
+            shape = const(each.rows), const(each.cols)
+            tensor = core.Tensor(f"{each.name}.gm", "inout", each.dtype, shape, (shape[1], ONE))
+            windows[each] = core.Window(tensors.setdefault(tensor.name, tensor), (ZERO, ZERO), (1, 0))
+        loads = [core.Move(core.Tile(each), gm, *gm.tensor.shape, SPAN) for each, gm in windows.items()]
+        stores = [replace(load, target=load.source, source=load.target) for load in loads]
+        body += [*loads, FENCE, vector, FENCE, *(move for move in stores if move.source.buffer in vector.writes), FENCE]
+    section = core.Section("vector", tuple(body))
+    program = core.Program(
+        "blocks", 3510, tuple(tensors.values()), arguments, dims, (), ONE, "", (section,), placements=placements
+    )
+    return legalise(program, find_chip(SOC))
+
+
+def executable(program, source=None):
+    return Executable(program, choose_device(SOC, "emulator"), source)
+
+
+def run(built, contents, dims=None, scalars=None):
+    """The buffers' contents afterwards, by name, and the counters. Those not given start as zeros."""
+    arrays = {}
+    for tensor in built.program.tensors:
+        shape = [size.value for size in tensor.shape]
+        arrays[tensor.name] = contents.get(tensor.name.removesuffix(".gm"), np.zeros(shape, tensor.dtype.numpy))
+    result = built.run(Case(arrays, scalars or {}, dims or {}))
+    return {name.removesuffix(".gm"): array for name, array in result.outputs.items()}, result.counters
