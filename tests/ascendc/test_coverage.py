@@ -1,0 +1,32 @@
+"""The emitter has something to print for all that the IRs can hold."""
+
+from typing import get_args
+
+import pytest
+
+from tiledsl.codegen.ascendc import functions, syntax
+from tiledsl.codegen.ascendc.frame import TARGETS
+from tiledsl.dtypes import DTYPES
+from tiledsl.ir import core, expr, registers
+from tiledsl.ir.core import Space
+
+
+def test_every_register_operation_has_a_call():
+    assert functions.CALLS.keys() == registers.OPERATIONS.keys()
+
+
+def test_every_dtype_and_integer_operation_has_a_spelling():
+    assert syntax.TYPES.keys() == set(DTYPES)
+    assert {*syntax.INFIX, *syntax.FUNCTIONS, "select"} == expr.OPERATIONS.keys()
+
+
+@pytest.mark.parametrize("arch", TARGETS)
+def test_every_statement_of_the_core_ir_is_printed(arch):
+    work = {kind for kind in core.Work.__subclasses__() if getattr(core, kind.__name__, None) is kind}
+    printed_elsewhere_or_gone = {core.Work, core.Let, core.Section, core.NextStage}
+    assert {*get_args(core.Stmt), *work} - printed_elsewhere_or_gone <= TARGETS[arch].statements.keys()
+
+
+def test_every_path_of_the_950_is_printed():
+    paths = ["gm ub", "ub gm", "gm l1", "ub l1", "l1 l0a", "l1 l0b", "l0c gm", "l0c ub"]
+    assert TARGETS[3510].moves.keys() == {tuple(map(Space, path.split())) for path in paths}
