@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from tiledsl.codegen.lower import dataflow as flow
 from tiledsl.codegen.lower.context import Context
 from tiledsl.codegen.lower.facts import at_least_zero
-from tiledsl.codegen.lower.homes import Domain, Home
+from tiledsl.codegen.lower.homes import Domain, Home, row_and_col
 from tiledsl.codegen.lower.sharing import Share
 from tiledsl.codegen.lower.symbolic import as_margin
 from tiledsl.dtypes import bool_
@@ -69,8 +69,8 @@ class BlockWriter:
                     vector.Write(target.access(self.domain), self._node(stmt.result if stmt else item.inputs[0]))
                 )
         context, tiles = self._values.context, [self._values.share.tiles[axis] for axis in self.domain]
-        rows, cols = ([ex.ONE, ex.ONE] + [tiling.length for tiling in tiles])[-2:]
-        most_rows, most_cols = ([1, 1] + [tiling.size for tiling in tiles])[-2:]
+        rows, cols = row_and_col((tiling.length for tiling in tiles), ex.ONE)
+        most_rows, most_cols = row_and_col((tiling.size for tiling in tiles), 1)
         hoist = bool(self.domain) and context.axes[self.domain[-1]].knob in (context.schedule.hoist or ())
         return vector.Block(rows, cols, (most_rows, most_cols), (*self._nodes, *outputs), hoist, items[-1].span)
 

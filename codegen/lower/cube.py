@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from tiledsl.codegen.lower.context import Context
 from tiledsl.codegen.lower.geometry import margins_of
-from tiledsl.codegen.lower.homes import Domain, Home, round_up, when
+from tiledsl.codegen.lower.homes import Domain, Home, round_up, row_and_col, when
 from tiledsl.codegen.lower.layout import Layout, index_axes
 from tiledsl.codegen.lower.sharing import Share
 from tiledsl.codegen.lower.transfers import MOST_ROWS, holds, window
@@ -47,7 +47,7 @@ class Cube:
         return value.name in self._held and self._held[value.name].buffer.space is Space.L0C
 
     def _sizes(self, axes: Domain) -> tuple[int, int]:
-        rows, cols = ([1, 1] + [self._context.tiles[axis].size for axis in axes])[-2:]
+        rows, cols = row_and_col((self._context.tiles[axis].size for axis in axes), 1)
         if max(rows, cols) > MOST_ROWS:
             raise ScheduleError(
                 f"a dot's tile is {rows} by {cols}, and the cube takes at most {MOST_ROWS} each way",
@@ -56,7 +56,7 @@ class Cube:
         return rows, cols
 
     def _lengths(self, axes: Domain) -> tuple[Expr, Expr]:
-        rows, cols = ([ONE, ONE] + [self._context.tiles[axis].length for axis in axes])[-2:]
+        rows, cols = row_and_col((self._context.tiles[axis].length for axis in axes), ONE)
         return rows, cols
 
     def _buffer(
@@ -89,7 +89,7 @@ class Cube:
         self._held[value.name] = _Held(l1, axes)
         first = l1 if self._context.chip.features.direct_handoff else self._relay(l1, copies)
         target = core.Tile(first, self._share.skipped if self._share.axis in axes else ZERO)
-        rows, cols = ([ONE, ONE] + [self._share.tiles[axis].length for axis in axes])[-2:]
+        rows, cols = row_and_col((self._share.tiles[axis].length for axis in axes), ONE)
         send = when(self._share.exports(axes), core.Move(target, core.Tile(home.buffer), rows, cols, span))
         return send, () if first is l1 else (core.Move(core.Tile(l1), core.Tile(first), *self._lengths(axes), span),)
 
@@ -123,7 +123,7 @@ class Cube:
             label = dot.result.name.removesuffix("_l0c")
             buffer = self._buffer(label, Space.L0C, dot.result.dtype, self._sizes(axes), pad, self._copies)
             self._held[dot.result.name] = _Held(buffer, axes)
-        row, col = ([None, None, *axes])[-2:]
+        row, col = row_and_col(axes, None)
         a, b = (self._held[value.name] for value in ((dot.b, dot.a) if col in dot.a.axes else (dot.a, dot.b)))
         self._check_rows_stay_whole(row, span)
         k, n = _Inner(dot.over, pad, self._context), _Inner(col, pad, self._context)

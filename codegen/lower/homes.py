@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from tiledsl.codegen.lower.context import Context, Tiling
 from tiledsl.dtypes import DType
@@ -13,6 +14,7 @@ from tiledsl.ir.vector import Access
 
 LANES = 64  # rows in UB are padded to whole registers of 32-bit lanes
 
+_Item = TypeVar("_Item")
 Domain = tuple[str, ...]  # (), (lane axis,) or (row axis, lane axis)
 
 
@@ -27,11 +29,20 @@ class Home:
     page: Expr = ZERO
     window: tuple[Expr, Expr] | None = None
 
+    def shifted(self, elements: int) -> Home:
+        return replace(self, offset=self.offset + elements)
+
     def access(self, domain: Domain) -> Access:
         """How a block over `domain` reaches it."""
         stride = dict(zip(self.axes, self.strides, strict=True))
-        row, col = ([0, 0] + [stride.get(axis, 0) for axis in domain])[-2:]
+        row, col = row_and_col((stride.get(axis, 0) for axis in domain), 0)
         return Access(self.buffer, row, col, self.offset, self.page, self.window)
+
+
+def row_and_col(items: Iterable[_Item], missing: _Item) -> tuple[_Item, _Item]:
+    """One item for each axis of a domain, as a pair: a tile of one axis is a single row."""
+    row, col = [missing, missing, *items][-2:]
+    return row, col
 
 
 def round_up(size: int, multiple: int) -> int:
@@ -48,7 +59,7 @@ def dense_home(
     pages: int = 1,
 ) -> Home:
     """A new buffer that holds a tile row by row."""
-    rows, cols = ([1, 1] + [tiles[axis].size for axis in axes])[-2:]
+    rows, cols = row_and_col((tiles[axis].size for axis in axes), 1)
     pitch = round_up(cols, LANES)
     buffer = core.Buffer(context.names.fresh(f"{label}_ub"), label, core.Space.UB, dtype, rows, pitch, copies, pages)
     return Home(buffer, axes, (pitch, 1)[2 - len(axes) :])

@@ -171,15 +171,3 @@ class Route:
                 f"use 'tile {knob}={MOST_ROWS}' or less",
                 self._access.span,
             )
-
-
-def interleaving(access: Transfer, context: Context) -> tuple[Transfer, int, int] | None:
-    """For `x[..., c * n + r]` with a small `c`, inside its tensor: the access at `r = 0`, then `r` and `c`."""
-    lane, step = lane_axis(access, context) or (None, 1)
-    last = access.index[-1] if lane else None
-    if not isinstance(last, Expr) or not 1 < step <= BLOCK // context.tensors[access.tensor].dtype.size:
-        return None
-    base = replace(access, index=(*access.index[:-1], last - last.const % step))  # type: ignore[arg-type]
-    if margins_of(access, context) or margins_of(base, context) or (isinstance(access, tile.Store) and access.mask):
-        return None
-    return base, last.const % step, step
