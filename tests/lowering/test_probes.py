@@ -1,0 +1,15 @@
+"""Each path through lowering gives the eager run's answer, on both architectures, under random schedules."""
+
+import random
+
+import pytest
+from support.lowering import A2, A5, checked_run, problem_of
+from support.probes import PROBES, SHAPE
+from support.schedules import random_schedule
+
+
+@pytest.mark.parametrize("soc", [A5, A2])
+@pytest.mark.parametrize("name", PROBES)
+def test_probe_matches_the_eager_run(name, soc):
+    schedule, _ = random_schedule(problem_of(PROBES[name], SHAPE, soc), random.Random(f"{name} {soc}"))
+    checked_run(PROBES[name], SHAPE, schedule, soc)

@@ -1,0 +1,48 @@
+"""Random legal schedules."""
+
+from tiledsl.codegen.choose import choose
+from tiledsl.codegen.knobs import knobs_of
+from tiledsl.errors import ScheduleError
+from tiledsl.schedule import Order, Reuse, Schedule
+
+MOST_TRIPS = 400  # of one loop, so that a long row is not cut into crumbs
+
+
+def random_schedule(problem, rng):
+    """A complete schedule, drawn by a `random.Random`, that lowers; and its program."""
+    knobs = knobs_of(problem)
+    refusals = []
+    for _ in range(40):
+        try:
+            return choose(problem, _draw(knobs, rng))
+        except ScheduleError as error:
+            refusals.append(error.cause)
+    raise AssertionError(f"no legal schedule in 40 draws: {refusals[-3:]}")
+
+
+def _draw(knobs, rng):
+    def some(items, chance):
+        return [item for item in items if rng.random() < chance]
+
+    on_cube = {name for found in knobs.products for name in (found.m, found.n, found.k)}
+    tiles = {name: _tile(loop, name in on_cube, rng) for name, loop in knobs.tile.items()}
+    reuse = tuple(Reuse(*pair, rng.randint(1, 3)) for pair in some(knobs.reuse, 0.15)[:1])
+    return Schedule(
+        tile=tiles,
+        inner={name: knobs.inner[name] * rng.randint(1, 4) for name in some(knobs.inner, 0.5)},
+        cores=rng.choice([1, 2, 3, 5, knobs.cores]),
+        fold=tuple(some(knobs.fold, 0.8)),
+        hoist=tuple(some(knobs.hoist, 0.5)),
+        buffers=rng.randint(1, 3),
+        buffers_of={name: rng.randint(1, 2) for name in some(knobs.tensors, 0.15)},
+        reuse=reuse,
+        split={name: rng.randint(2, 5) for name in some(knobs.split, 0.35)},
+        order=rng.choice([Order(), Order("grouped", 2), Order("diagonal")]) if knobs.order else None,
+        l2=dict.fromkeys(some(knobs.tensors, 0.1), "bypass"),
+        unroll=rng.choice([1, 1, 2, 4]) if knobs.unroll else None,
+    )
+
+
+def _tile(loop, on_cube, rng):
+    sizes = [16, 32, 48, 64, 128] if on_cube else [24, 64, 100, 128, 256, 1024] if loop.lanes else [1, 2, 3, 8, 13]
+    return max(rng.choice(sizes), -(-loop.extent // MOST_TRIPS))
