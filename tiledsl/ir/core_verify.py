@@ -94,7 +94,8 @@ def _check_symbols(node: object, known: set[str], span: Span | None = None) -> N
 
 
 def _check_signature(program: core.Program) -> None:
-    _check_symbols((program.blocks, program.guards), _parameters(program))
+    ranges = tuple(guard for guard in program.guards if not (guard.call and guard.call.op == "eq"))
+    _check_symbols((program.blocks, ranges), _parameters(program))  # an equality names a dim that is compiled in
     for tensor in program.tensors:
         _require(len(tensor.shape) == len(tensor.strides), f"tensor {tensor.name} needs one stride for each dim")
         _check_symbols((tensor.shape, tensor.strides), _parameters(program) | {core.CORES})
