@@ -72,7 +72,8 @@ class BlockWriter:
         rows, cols = row_and_col((tiling.length for tiling in tiles), ex.ONE)
         most_rows, most_cols = row_and_col((tiling.size for tiling in tiles), 1)
         hoist = bool(self.domain) and context.axes[self.domain[-1]].knob in (context.schedule.hoist or ())
-        return vector.Block(rows, cols, (most_rows, most_cols), (*self._nodes, *outputs), hoist, items[-1].span)
+        span = next((item.span for item in reversed(items) if item.stmt), items[-1].span)
+        return vector.Block(rows, cols, (most_rows, most_cols), (*self._nodes, *outputs), hoist, span)
 
     def _add(self, node: vector.Read | vector.Splat | vector.Iota | vector.Apply) -> str:
         self._nodes.append(node)

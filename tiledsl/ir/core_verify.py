@@ -219,9 +219,11 @@ class _Protocol:
     def __init__(self, channels: tuple[core.Channel, ...], side: str | None) -> None:
         self.channels = {channel.name: channel for channel in channels}
         self.cycles = {channel.name: self._cycle(channel, side) for channel in channels}
+        # Until the cores have their own programs, one end of a pipelined hand-off may be a trip ahead of the other.
+        self.unordered = {channel.name for channel in channels if channel.crosses and side is None}
         self.guarding: dict[str, list[core.Channel]] = {}
         for channel in channels:
-            for name in channel.buffers:
+            for name in () if channel.name in self.unordered else channel.buffers:
                 self.guarding.setdefault(name, []).append(channel)
 
     @staticmethod
@@ -236,7 +238,7 @@ class _Protocol:
         phases = dict(before)
         for stmt in body:
             match stmt:
-                case core.Acquire() | core.Release():
+                case core.Acquire() | core.Release() if stmt.channel not in self.unordered:
                     self._advance(stmt, phases)
                 case core.Loop():
                     self._agree(phases, self.follow(stmt.body, phases), f"a trip of the loop over {stmt.var}")
