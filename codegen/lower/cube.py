@@ -18,7 +18,7 @@ from tiledsl.ir.core import Space
 from tiledsl.ir.expr import ONE, ZERO, Expr
 
 FRACTAL = 16  # rows
-_SHORT_MMAD = 10  # fractals of result. A shorter step needs a fence before the next one adds to it.
+_SHORT_MMAD = 10  # whole fractals of result. A shorter step needs a fence before the next one adds to it.
 
 
 def granule(dtype: DType) -> int:
@@ -131,7 +131,7 @@ class Cube:
         left = core.Tile(self._buffer(a.buffer.label, Space.L0A, dtype, (m_size, k.size), pad, self._copies))
         right = core.Tile(self._buffer(b.buffer.label, Space.L0B, dtype, (k.size, n.size), pad, self._copies))
         first = ex.all_of([first, ex.eq(k.at, 0)])
-        short = ex.lt(ex.ceil_quot(m, FRACTAL) * ex.ceil_quot(n.length, FRACTAL), _SHORT_MMAD)
+        short = ex.lt(ex.quot(m, FRACTAL) * ex.quot(n.length, FRACTAL), _SHORT_MMAD)
         mmad = core.Mmad(
             core.Tile(self._held[dot.result.name].buffer, col=n.at), left, right, m, n.length, k.length, first, span
         )
