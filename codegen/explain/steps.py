@@ -1,0 +1,227 @@
+"""The four steps of a performance analysis, and the evidence that stands behind its figures."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from tiledsl.chips import Chip
+from tiledsl.codegen.cost.constants import names_for
+from tiledsl.codegen.cost.table import KINDS
+from tiledsl.codegen.explain.levers import WORTHWHILE
+from tiledsl.codegen.explain.words import Chapter, Paste, Table, counted, microseconds, size
+from tiledsl.codegen.knobs import knobs_of
+from tiledsl.ir import core
+from tiledsl.ir.core import Space
+
+if TYPE_CHECKING:
+    from tiledsl.codegen.explain.explanation import Explanation
+
+NOISE = 0.05  # differences on a card below this are usually noise
+ON_CHIP = (Space.UB, Space.L1, Space.L0A, Space.L0B, Space.L0C)
+
+_NEAR = 0.85  # of a roof
+_ONCE = 1.1  # times the least bytes
+
+
+def capacity(chip: Chip, space: Space) -> int:
+    """The bytes of a memory that a kernel may use."""
+    reserved = {Space.UB: chip.features.ub_reserved, Space.L1: chip.features.l1_reserved}.get(space, 0)
+    whole: int = getattr(chip, f"{space}_bytes")
+    return whole - reserved
+
+
+def end_of(placement: core.Placement) -> int:
+    return placement.address + (placement.buffer.copies - 1) * placement.stride + placement.buffer.slot_bytes
+
+
+def memory_map(program: core.Program) -> dict[Space, list[core.Placement]]:
+    """The buffers of each on-chip memory that is used, by address."""
+    placements = sorted(program.placements.values(), key=lambda placement: (placement.address, placement.buffer.name))
+    spaces = {space: [each for each in placements if each.buffer.space is space] for space in ON_CHIP}
+    return {space: found for space, found in spaces.items() if found}
+
+
+def _tiling(report: Explanation) -> Chapter:
+    knobs, tiles, chip = knobs_of(report.problem), report.schedule.tile, report.problem.chip
+    kind = "cube" if knobs.products else "vector"
+    partners = ", each with two vector cores" if report.workload.mixed else ""
+    items: list[str | Table | Paste] = [f"{report.estimate.blocks} of {knobs.cores} {kind} cores{partners}."]
+    loops = []
+    for name, loop in knobs.loops.items():
+        tile = max(knobs.size(name, tiles), 1)
+        role = "whole" if loop.kind == "whole" else "tasks" if name in knobs.fold else "steps"
+        numbers = (f"{loop.extent:,}", f"{tile:,}", f"{knobs.trips(name, tiles):,}", str(loop.extent % tile or "-"))
+        loops.append((name, role, *numbers))
+    items.append(Table(("axis", "loop", "extent", "tile", "tiles", "tail"), loops))
+    for product in knobs.products:
+        names = (product.m, product.n, product.k)
+        outer = [knobs.size(name, tiles) for name in names]
+        inner = [
+            min(report.schedule.inner.get(name or "", most), most) for name, most in zip(names, outer, strict=True)
+        ]
+        in_l1, in_l0 = (" x ".join(map(str, sizes)) for sizes in (outer, inner))
+        items.append(f"{product.dtype} dot over {product.k}: m x n x k is {in_l1} in L1 and {in_l0} in L0.")
+    buffers = []
+    for space, placements in memory_map(report.program).items():
+        used, room = max(map(end_of, placements)), capacity(chip, space)
+        items.append(f"{space.name}: {size(used)} of {size(room)} ({used / room:.0%}).")
+        for placement in placements:
+            buffer = placement.buffer
+            shape = " x ".join(map(str, (buffer.pages, buffer.rows, buffer.cols)[buffer.pages == 1 :]))
+            amount = f"{buffer.copies} x {size(buffer.slot_bytes)}"
+            buffers.append((space.name, f"{placement.address:#07x}", buffer.label, f"{buffer.dtype} {shape}", amount))
+    if buffers:
+        items.append(Table(("memory", "address", "holds", "tile", "copies x bytes"), buffers))
+    return Chapter("1. Tiling", [*items, *report.program.notes], chart="memory")
+
+
+def _between_cores(report: Explanation) -> Chapter:
+    estimate, program = report.estimate, report.program
+    balance = f"The average core has {estimate.balance:.0%} of the work of the slowest."
+    crossing = [channel for channel in program.channels if channel.crosses]
+    barriers = max(
+        (sum(isinstance(stmt, core.Rendezvous) for stmt in core.walk(body)) for body in program.sections.values()),
+        default=0,
+    )
+    if not crossing and not barriers:
+        return Chapter("3. Between cores", [f"No core waits for another. {balance}"], applies=False)
+    items: list[str | Table | Paste] = [balance]
+    if crossing:
+        rows = []
+        for channel in crossing:
+            buffers = [program.placements[name].buffer for name in channel.buffers if name in program.placements]
+            way = "cube to vector" if channel.side == "cube" else "vector to cube"
+            through = ", ".join(sorted({buffer.space.name for buffer in buffers}))
+            rows.append((", ".join(buffer.label for buffer in buffers), way, through, str(channel.slots)))
+        items.append(Table(("hand-off", "direction", "through", "slots"), rows))
+    if barriers:
+        items.append(f"All cores meet at {counted(barriers, 'barrier')}.")
+    scratch = [tensor.name for tensor in program.tensors if tensor.role == "scratch"]
+    extra = sum(estimate.counters.read.get(name, 0) + estimate.counters.written.get(name, 0) for name in scratch)
+    items.append(f"Extra traffic through GM: {size(extra)}.")
+    return Chapter("3. Between cores", items)
+
+
+def _within_a_core(report: Explanation) -> Chapter:
+    estimate = report.estimate
+    rows = [
+        (f"{name}_ratio", f"{ratio:.3f}", microseconds(estimate.pipes[name])) for name, ratio in estimate.ratios.items()
+    ]
+    summary = f"Launch {microseconds(estimate.launch_us)}, then {microseconds(estimate.core_us)} on the slowest core."
+    items: list[str | Table | Paste] = [summary, *([Table(("pipe", "ratio", "busy"), rows)] if rows else ())]
+    busiest = max(estimate.ratios.values(), default=1.0)
+    waiting = f", but it is busy only {busiest:.0%} of the time: the pipes take turns" if busiest < 0.7 else ""
+    items.append(f"Bound: {estimate.bound}{'' if estimate.bound == 'launch' else waiting}.")
+    return Chapter("4. Within a core", items, chart="timeline")
+
+
+def _traffic(report: Explanation) -> Chapter:
+    estimate, roofline = report.estimate, report.roofline
+    rows = []
+    for way, moved, least in (
+        ("read", estimate.counters.read, roofline.read),
+        ("written", estimate.counters.written, roofline.written),
+    ):
+        for name, count in moved.items():
+            needed = least.get(name, 0)
+            rows.append((name, way, size(count), size(needed), f"{count / needed:.2f}x" if needed else "-"))
+    items: list[str | Table | Paste] = [Table(("tensor", "", "moved", "minimum", "ratio"), rows)] if rows else []
+    if estimate.time_us:
+        rate = (estimate.counters.gm_read_bytes + estimate.counters.gm_write_bytes) / estimate.time_us / 1e6
+        dram = f"{size(estimate.dram_read_bytes)} come from DRAM and {size(estimate.dram_write_bytes)} reach it"
+        items.append(f"The cores move {rate:.2f} TB/s. {dram} during the launch; L2 serves and holds the rest.")
+    if roofline.macs:
+        items.append(
+            f"The cube does {estimate.counters.macs / roofline.macs:.2f}x the {roofline.macs:.3g} MACs needed."
+        )
+    roofs = [
+        (
+            name,
+            f"{roof.bytes_per_s / 1e12:.2f} TB/s",
+            *map(microseconds, (roof.memory_us, roof.cube_us, roof.vector_us)),
+        )
+        for name, roof in (("platform file", roofline.ini), ("attainable", roofline.attainable))
+    ]
+    items.append(Table(("roof", "bandwidth", "memory", "cube", "vector"), roofs))
+    if 0 < estimate.time_us < roofline.attainable.memory_us:
+        items.append("The estimate is under the memory roof, because a roof counts every byte as crossing to DRAM.")
+    return Chapter("Bytes and roofs", items, chart="roofline")
+
+
+def _evidence(report: Explanation) -> Chapter:
+    chip, costs, install = report.problem.chip, report.costs, report.install
+    kinds = [costs.entries[name].kind for name in names_for(chip.arch)]
+    tally = ", ".join(f"{kinds.count(kind)} {kind}" for kind in KINDS if kind in kinds)
+    rows = [
+        ("device", f"{chip.name}, NpuArch {chip.arch}; {install.card or 'no card in use'}"),
+        ("CANN", install.cann or "not found"),
+        ("PyPTO", install.pypto or "not found"),
+        ("chip's figures", chip.source),
+        ("constants", f"{costs.origin} ({tally})"),
+        ("profile", "none: record one with msprof, and compare with `tiledsl profile`"),
+    ]
+    if costs.error:
+        error = f"median {costs.error.median:.0%}, 90th percentile {costs.error.p90:.0%}: {costs.error.source}"
+        rows.append(("model's error", error))
+    items: list[str | Table | Paste] = ["Unverified: every time here is estimated, and nothing ran on a card."]
+    return Chapter(
+        "Evidence", [*items, Table(("needs", "has"), rows), *(f"Note: {note}." for note in report.workload.notes)]
+    )
+
+
+def at_the_wall(report: Explanation) -> str | None:
+    """Why no schedule can do much better, if that is so."""
+    estimate, roof = report.estimate, report.roofline.attainable
+    if not estimate.time_us:
+        return "this shape has no work, so nothing is launched"
+    if estimate.bound == "launch":
+        return (
+            f"the launch takes {estimate.launch_us / estimate.time_us:.0%} of the time; fuse this kernel with another"
+        )
+    moved = estimate.counters.gm_read_bytes + estimate.counters.gm_write_bytes
+    if roof.cube_us >= _NEAR * estimate.time_us:
+        return f"the cube cores run at {roof.cube_us / estimate.time_us:.0%} of their peak"
+    if moved <= _ONCE * report.roofline.bytes and estimate.dram_us >= _NEAR * estimate.core_us:
+        return "every byte moves once, at the attainable bandwidth; only fusing kernels or a narrower dtype saves more"
+    if roof.vector_us >= _NEAR * estimate.time_us:
+        return f"the vector cores run at {roof.vector_us / estimate.time_us:.0%} of their peak"
+    return None
+
+
+def verdict(report: Explanation) -> str:
+    if report.levers and (best := report.levers[0]).gain >= WORTHWHILE:
+        return f"Try first: {best.name} ({best.change}), estimated to save {best.gain:.0%}."
+    if reason := at_the_wall(report):
+        return f"At the wall: {reason}."
+    reached = report.roofline.attainable.time_us / report.estimate.time_us
+    tried = "No levers were tried" if report.levers is None else "No single lever helps"
+    return (
+        f"{tried}. The bound is {report.estimate.bound}, at {reached:.0%} of the attainable roof; "
+        "`tiledsl autotune` changes several things at once."
+    )
+
+
+def _next(report: Explanation) -> Chapter:
+    items: list[str | Table | Paste] = [verdict(report)]
+    levers = report.levers or ()
+    for rank, lever in enumerate((lever for lever in levers if lever.gain >= WORTHWHILE), 1):
+        remarks = [f"Trap: {lever.trap}."]
+        remarks += ["The last bits of the result may change."] * lever.changes_bits
+        remarks += ["A gain this small is within a card's noise."] * (lever.gain < NOISE)
+        outcome = f"{microseconds(lever.time_us)}, {lever.gain:.0%} less"
+        items += [f"{rank}. {lever.name}: {outcome}. {' '.join(remarks)}", Paste(f'--schedule "{lever.schedule}"')]
+    rest = [(lever.name, lever.change, f"{0.0 - lever.gain:+.1%}") for lever in levers if lever.gain < WORTHWHILE]
+    if rest:
+        items.append(Table(("no use here", "best change", "time"), rest))
+    return Chapter("What to try next", items)
+
+
+def chapters(report: Explanation) -> Iterator[Chapter]:
+    yield _tiling(report)
+    yield Chapter("2. Between cards", ["A kernel runs on one card."], applies=False)
+    yield _between_cores(report)
+    yield _within_a_core(report)
+    yield _traffic(report)
+    yield _evidence(report)
+    yield _next(report)
