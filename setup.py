@@ -9,6 +9,10 @@ from setuptools import Extension, find_packages, setup
 FOLDERS = {"tiledsl": "tiledsl", "tiledsl.codegen": "codegen", "tiledsl.autotune": "autotune"}
 HEADERS = {"tiledsl._emulator_include": "csrc/emulator/include"}
 
+# Continuous integration sets this: then a warning is an error, and an error stops the install.
+STRICT = bool(os.environ.get("TILEDSL_STRICT_BUILD"))
+COMMON_FLAGS = ("-std=c++17", "-g0", "-Wall", "-Wextra", *(("-Werror",) if STRICT else ()))
+
 # A plain shared library, loaded like ACL. Without it, everything but running on the emulator still works.
 EMULATOR = Extension(
     "tiledsl._emulator",
@@ -16,12 +20,12 @@ EMULATOR = Extension(
     depends=sorted(glob("csrc/emulator/**/*.h", recursive=True)),
     include_dirs=["csrc/emulator/include"],
     extra_compile_args=[
-        *("-std=c++17", "-O2", "-g0", "-Wall", "-Wextra", "-fno-strict-aliasing", "-fno-semantic-interposition"),
+        *(*COMMON_FLAGS, "-O2", "-fno-strict-aliasing", "-fno-semantic-interposition"),
         *("-ftree-vectorize", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"),
     ],
     extra_link_args=["-Wl,-Bsymbolic-functions"],
     language="c++",
-    optional=True,
+    optional=not STRICT,
 )
 
 # Given CANN's include folder, the shim's build compares each of its prototypes with the real one.
@@ -32,12 +36,12 @@ SHIM = Extension(
     sources=sorted(glob("csrc/shim/*.cpp")),
     depends=sorted(glob("csrc/shim/*.h")),
     extra_compile_args=[
-        *("-std=c++17", "-O1", "-g0", "-Wall", "-Wextra", "-fvisibility=hidden", "-isystem", get_include()),
+        *(*COMMON_FLAGS, "-O1", "-fvisibility=hidden", "-isystem", get_include()),
         *(("-DTILEDSL_CHECK_ACL", "-isystem", ACL_INCLUDE) if ACL_INCLUDE else ()),
     ],
     libraries=["dl"],
     language="c++",
-    optional=not ACL_INCLUDE,
+    optional=not (STRICT or ACL_INCLUDE),
 )
 
 setup(
@@ -49,4 +53,5 @@ setup(
     ],
     package_data={"": ["*.h", "*.pyi", "py.typed", "templates/*.j2", "tables/*.json"]},
     ext_modules=[EMULATOR, SHIM],
+    options={"build_ext": {"parallel": 2}},
 )

@@ -20,7 +20,7 @@ from tiledsl.codegen.problem import Problem
 from tiledsl.errors import InputError, Span
 from tiledsl.files import read_json, write_atomic
 from tiledsl.ir.core_verify import parts
-from tiledsl.runtime.cache import data_dir
+from tiledsl.home import data_dir
 from tiledsl.runtime.cann import find_cann
 from tiledsl.schedule import Schedule
 

@@ -20,6 +20,7 @@ from tiledsl.runtime.tensors import HostTensors, form_of, gather
 from tiledsl.schedule import Schedule
 
 if TYPE_CHECKING:
+    from tiledsl.codegen.explain import Explanation
     from tiledsl.ir import core
     from tiledsl.variants import Variants
 
@@ -121,6 +122,16 @@ class Kernel:
         if tensors:
             return format_kernel(self._problem(tensors, shape, dtype, arguments).kernel)
         return format_kernel(self._definition.parsed(self._dtypes(dtype, ())))
+
+    def explain(
+        self, *tensors: Any, shape: Dims = None, dtype: object = None, arguments: Scalars = None
+    ) -> Explanation:
+        """The estimated time, what bounds it, the memory map and what to try next. Print it."""
+        from tiledsl.codegen.cost import load_costs
+        from tiledsl.codegen.explain import explain
+
+        problem = self._problem(tensors, shape, dtype, arguments)
+        return explain(problem, self._plan(problem)[0], load_costs(problem.chip, self._options.costs))
 
     def torch_op(self, name: str) -> Any:
         """Registers the kernel as the `torch.library` custom op `namespace::name`, and returns the op."""

@@ -1,6 +1,6 @@
 import pytest
-from support.cli import tiledsl
 
+from support.cli import tiledsl
 from tiledsl import cli
 from tiledsl.cli import output
 from tiledsl.errors import CheckError, InputError, Span

@@ -16,7 +16,7 @@ from pathlib import Path
 from tiledsl.errors import Span, ToolchainError
 from tiledsl.runtime import emulator
 from tiledsl.runtime.cache import cached_file
-from tiledsl.runtime.cann import require_cann
+from tiledsl.runtime.cann import Cann, require_cann
 
 TIME_LIMIT_S = 600.0
 SOURCE_NAME = "kernel.asc"  # what compilers and the emulator call the emitted text
@@ -107,20 +107,29 @@ def build_for_emulator(source: str, arch: int) -> Path:
     return cached_file(key, _LIBRARY_NAME, build)
 
 
-def build_for_card(source: str, arch: int, soc: str, defines: Sequence[str]) -> Path:
-    """The library for a card. Automatic synchronisation is off, since the emitted text has all that it needs."""
-    cann = require_cann()
+def require_bisheng(cann: Cann) -> Path:
     if cann.bisheng is None:
         raise ToolchainError(
             f"the CANN in {cann.root} has no bisheng compiler",
             "install the full toolkit, or set TILEDSL_DEVICE=emulator",
         )
+    return cann.bisheng
+
+
+def build_for_card(source: str, arch: int, soc: str, defines: Sequence[str]) -> Path:
+    """The library for a card. Automatic synchronisation is off, since the emitted text has all that it needs."""
+    cann = require_cann()
     flags = ["-shared", "-fPIC", "-O3", f"--npu-arch=dav-{arch}", "--cce-auto-sync=off", *defines]
-    command = [str(cann.bisheng), *flags, SOURCE_NAME, "-o", _LIBRARY_NAME]
+    command = [str(require_bisheng(cann)), *flags, SOURCE_NAME, "-o", _LIBRARY_NAME]
 
     def build(library: Path) -> None:
         library.with_name(SOURCE_NAME).write_text(source, encoding="utf-8", errors="replace")
-        printed = run_compiler(command, library.parent)
+        try:
+            printed = run_compiler(command, library.parent)
+        except CompileError as error:
+            if (cann.version or "").startswith("8."):
+                error.fix = f"the source follows the API of CANN 9.1, and this is {cann.version}: try a newer toolkit"
+            raise
         if not library.is_file():
             raise CompileError(f"bisheng reported success but wrote no library\n{printed}".rstrip())
 

@@ -1,4 +1,4 @@
-"""Where tiledsl keeps files between runs, and the cache of built kernels.
+"""The cache of built kernels.
 
 An entry is a folder named by the hash of everything that went into it. It is built under another name and then renamed,
 so one that exists is whole, whatever other processes do and wherever a build is killed.
@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from tiledsl.errors import ToolchainError
+from tiledsl.home import data_dir as data_dir
 
 _LAYOUT = "v1"
 
@@ -25,15 +26,6 @@ def cache_dir() -> Path:
     import platformdirs
 
     return platformdirs.user_cache_path("tiledsl")
-
-
-def data_dir() -> Path:
-    """The folder for files worth keeping, such as stored winners. It may not exist yet."""
-    if home := os.environ.get("TILEDSL_HOME"):
-        return Path(home).expanduser().absolute()
-    import platformdirs
-
-    return platformdirs.user_data_path("tiledsl")
 
 
 def digest(parts: Iterable[str]) -> str:

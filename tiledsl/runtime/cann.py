@@ -36,7 +36,7 @@ class Cann:
 
 def find_cann() -> Cann | None:
     """The toolkit that `set_env.sh` chose, else the one in a default place."""
-    chosen = [Path(root) for variable in _VARIABLES if (root := os.environ.get(variable))]
+    chosen = [Path(folder) for variable in _VARIABLES if (folder := os.environ.get(variable))]
     defaults = (Path(os.path.expanduser(prefix), root) for prefix in _PREFIXES for root in _ROOTS)
     root = next((root.absolute() for root in chosen or defaults if os.path.isdir(root)), None)
     if root is None:

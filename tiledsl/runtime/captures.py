@@ -135,9 +135,8 @@ def _has(owner: object, name: str) -> bool:
 
 
 def _is_trusted(module: object) -> bool:
-    """Whether a module's contents may be taken as fixed. Our own examples are kernels like any other."""
-    name = str(module)
-    return name.partition(".")[0] in _TRUSTED and not name.startswith("tiledsl.examples")
+    """Whether a module's contents may be taken as fixed."""
+    return str(module).partition(".")[0] in _TRUSTED
 
 
 def _cell_value(cell: CellType) -> object:

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from tiledsl.runtime.layout import Array
+from tiledsl.dtypes import DType
+from tiledsl.errors import InputError
+from tiledsl.runtime.layout import Array, Shape
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,3 +20,8 @@ class Case:
     arrays: Mapping[str, Array]
     scalars: Mapping[str, float]
     dims: Mapping[str, int]
+
+
+def require_form(name: str, array: Array, dtype: DType, shape: Shape) -> None:
+    if (array.dtype, array.shape) != (dtype.numpy, shape):
+        raise InputError(f"{name} is {array.dtype}{list(array.shape)}, but must be {dtype}{list(shape)}")

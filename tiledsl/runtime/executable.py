@@ -23,7 +23,7 @@ from tiledsl.dtypes import f32, i32, i64
 from tiledsl.errors import CheckError, InputError, Span, TiledslError
 from tiledsl.ir import core
 from tiledsl.runtime import build, emulator
-from tiledsl.runtime.case import Case
+from tiledsl.runtime.case import Case, require_form
 from tiledsl.runtime.device import Device, Library
 from tiledsl.runtime.faults import AclError, require_shim
 from tiledsl.runtime.layout import Array, Shape, dense_strides, extent
@@ -86,9 +86,8 @@ class Executable:
             symbols |= {stride_name(name, dim): stride for dim, stride in enumerate(dense_strides(array.shape))}
         launch = Launch(self, symbols, timeout)
         for place in launch.places:
-            tensor, array = place.tensor, case.arrays.get(place.tensor.name)
-            if array is not None and (array.dtype, array.shape) != (tensor.dtype.numpy, place.shape):
-                raise InputError(f"{tensor.name} is {array.dtype}{list(array.shape)}, not {tensor.dtype}{place.shape}")
+            if place.tensor.role != "scratch":
+                require_form(place.tensor.name, case.arrays[place.tensor.name], place.tensor.dtype, place.shape)
         return launch
 
     def stage(self, case: Case, timeout: float | None = None) -> Staged:

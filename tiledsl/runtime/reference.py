@@ -15,7 +15,7 @@ from tiledsl.errors import CheckError, InputError
 from tiledsl.language.eager import run_eager
 from tiledsl.language.signature import signature_of
 from tiledsl.runtime.binding import Parameters
-from tiledsl.runtime.case import Case
+from tiledsl.runtime.case import Case, require_form
 from tiledsl.runtime.compare import Comparison, Tolerance, compare, tolerance_for
 from tiledsl.runtime.inputs import integer_uses, poisoned, random_tensor
 from tiledsl.runtime.layout import Array
@@ -49,22 +49,20 @@ def make_reference(
     given = given or {}
     _refuse_huge(problem)
     values = _all_scalars(fn, {**problem.integers, **(scalars or {})})
-    best: tuple[int, Reference] | None = None
-    for positive in (False, True):
+
+    def attempt(positive: bool) -> Reference:
         case = Case(_arrays(problem, values, given, seed, positive), values, problem.shape)
         expected = _run_eagerly(fn, problem, dtypes, case, given)
-        reference = Reference(case, expected, tolerance_for(problem.kernel, problem.shape))
-        nans = sum(_new_nans(array) for array in expected.values())
-        if best is None or nans < best[0]:
-            best = nans, reference
-        if not nans:
-            break
-    return best[1]
+        return Reference(case, expected, tolerance_for(problem.kernel, problem.shape))
+
+    normal = attempt(positive=False)
+    return min(normal, attempt(positive=True), key=_new_nans) if _new_nans(normal) else normal
 
 
-def _new_nans(array: Array) -> int:
-    """How many elements are NaN but not poison."""
-    return int(np.count_nonzero((array != array) & (array.view(f"i{array.itemsize}") != -1)))
+def _new_nans(reference: Reference) -> int:
+    """How many expected elements are NaN but not poison."""
+    arrays = reference.expected.values()
+    return sum(int(np.count_nonzero((array != array) & (array.view(f"i{array.itemsize}") != -1))) for array in arrays)
 
 
 def _refuse_huge(problem: Problem) -> None:
@@ -99,9 +97,8 @@ def _arrays(
     for number, tensor in enumerate(problem.kernel.tensors):
         shape = tuple(size.evaluate(problem.shape) for size in tensor.shape)
         if tensor.name in given:
-            arrays[tensor.name] = array = np.ascontiguousarray(given[tensor.name])
-            if (array.dtype, array.shape) != (tensor.dtype.numpy, shape):
-                raise InputError(f"{tensor.name} is {array.dtype}{list(array.shape)}, not {tensor.dtype}{list(shape)}")
+            require_form(tensor.name, given[tensor.name], tensor.dtype, shape)
+            arrays[tensor.name] = np.ascontiguousarray(given[tensor.name])
         elif tensor.role == "out":
             arrays[tensor.name] = poisoned(shape, tensor.dtype)
         elif tensor.role != "scratch":

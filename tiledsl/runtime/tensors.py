@@ -182,12 +182,9 @@ class CardTensors:
 
     def _stream(self) -> int:
         """torch's current stream. Asking drains the queue in which torch_npu holds operators, so ask last."""
-        stream: int
         if raw := getattr(self._torch_npu._C, "_npu_getCurrentRawStream", None):
-            stream = raw(self.card)
-        else:
-            stream = self._torch_npu.npu.current_stream(self.card).npu_stream
-        return stream
+            return int(raw(self.card))
+        return int(self._torch_npu.npu.current_stream(self.card).npu_stream)
 
     def results(self) -> Any:
         outputs = [self._given[name] for name in self._written]

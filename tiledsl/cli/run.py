@@ -1,0 +1,73 @@
+"""`tiledsl run`."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any
+
+import typer
+
+from tiledsl.cli import output
+from tiledsl.cli.target import Target, takes_target
+
+
+@takes_target
+def command(
+    target: Target,
+    seed: Annotated[int, typer.Option(min=0, help="Chooses the inputs.")] = 0,
+    as_json: output.JsonFlag = False,
+) -> None:
+    """Compile a kernel, run it on seeded inputs, and compare it with the eager run."""
+    result = check(target, seed)
+    if as_json:
+        output.print_json(result)
+    else:
+        print("\n".join(_report(result)))
+    if not result["passed"]:
+        raise typer.Exit(1)
+
+
+def check(target: Target, seed: int = 0) -> dict[str, Any]:
+    """Runs the target, and gives the result as `--json` prints it. A fault on the device is a failed check too."""
+    from tiledsl.runtime.executable import Executable
+    from tiledsl.runtime.faults import KernelFaultError, KernelTimeoutError
+
+    schedule, program = target.plan()
+    executable = Executable(program, target.device)
+    executable.build()  # before the eager run, which may be long
+    reference = target.reference(seed)
+    result: dict[str, Any] = {
+        "kernel": target.kernel.name,
+        "device": target.device.kind,
+        "soc": target.chip.name,
+        "shape": dict(reference.case.dims),
+        "dtypes": {name: dtype.name for name, dtype in target.dtypes.items()},
+        "schedule": str(schedule),
+        "notes": list(program.notes),
+    }
+    try:
+        run = executable.run(reference.case)
+    except (KernelFaultError, KernelTimeoutError) as error:
+        return {"passed": False, **result, "outputs": [], "fault": str(error)}
+    comparison = reference.compare(run.outputs)
+    result = {"passed": comparison.passed, **result, **comparison.as_dict()}
+    if run.counters is not None:
+        result["counters"] = run.counters.as_dict()
+    return result
+
+
+def _report(result: dict[str, Any]) -> list[str]:
+    settings = " ".join(f"{name}={value}" for name, value in (result["shape"] | result["dtypes"]).items())
+    place = "the emulator" if result["device"] == "emulator" else "the card"
+    lines = [f"{result['kernel']} {settings} on {place} ({result['soc']})", f"  schedule  {result['schedule']}"]
+    lines += [f"  note      {note}" for note in result["notes"]]
+    for tensor in result["outputs"]:
+        counts = "".join(f", {tensor[kind]:,} {kind}" for kind in ("nan", "infinite", "unwritten") if tensor[kind])
+        form = f"{tensor['name']} {tensor['dtype']}{list(tensor['shape'])}"
+        lines.append(f"  output    {form}: largest error {tensor['max_error']:.3g}{counts.replace('nan', 'NaN')}")
+    if counters := result.get("counters"):
+        lines.append(
+            f"  counters  {counters['gm_read_bytes']:,} bytes read, {counters['gm_write_bytes']:,} written, "
+            f"{counters['macs']:,} MACs, {counters['mask_updates']:,} mask updates, {counters['cores_used']} cores"
+        )
+    problems = [result.get("fault"), *(tensor["problem"] for tensor in result["outputs"])]
+    return lines + ([f"FAILED: {problem}" for problem in problems if problem] or ["passed: agrees with the eager run"])

@@ -1,0 +1,96 @@
+"""A kernel as a `torch.library` custom op, which `torch.compile` and `torch.export` can trace."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from tiledsl.dtypes import DType, f32
+from tiledsl.errors import InputError, ToolchainError
+from tiledsl.language.signature import Signature, TensorParam
+from tiledsl.runtime.binding import tensor_dtype
+from tiledsl.runtime.tensors import torch_dtype
+
+
+def register(name: str, signature: Signature, dtypes: Mapping[str, DType], call: Callable[..., Any]) -> Any:
+    """An op may not return what it was given. So it changes `InOut` tensors in place, and returns new `Out` ones.
+
+    An `Out` whose shape or dtype the inputs leave open is passed to it instead, and changed in place too.
+    """
+    if not re.fullmatch(r"[A-Za-z_]\w*::[A-Za-z_]\w*", str(name), re.ASCII):
+        raise InputError(f"{name!r} cannot name a torch op", "use namespace::name, as in 'my_ops::rmsnorm'")
+    try:
+        import torch
+    except ImportError:
+        raise ToolchainError("torch is not installed", "install it to register a custom op") from None
+
+    returned = _allocatable(signature, dtypes)
+    passed = [tensor for tensor in signature.tensors if tensor.role != "scratch" and tensor not in returned]
+    written = [tensor for tensor in signature.tensors if tensor.role in ("out", "inout")]
+    names = [tensor.name for tensor in passed]
+
+    def run(*tensors: Any, **scalars: Any) -> Any:
+        results = call(**dict(zip(names, tensors, strict=True)), **scalars)
+        outputs = zip(written, [results] if len(written) == 1 else results, strict=True)
+        return _packed([output for tensor, output in outputs if tensor in returned])
+
+    def describe(*tensors: Any, **_: Any) -> Any:
+        given = dict(zip(names, tensors, strict=True))
+        chosen = signature.solve_dtypes({key: tensor_dtype(key, value.dtype) for key, value in given.items()}, dtypes)
+        dims = _symbolic_dims(signature, passed, given)
+        forms = [([size.evaluate(dims) for size in tensor.shape], tensor.dtype_in(chosen)) for tensor in returned]
+        return _packed([tensors[0].new_empty(shape, dtype=torch_dtype(dtype)) for shape, dtype in forms])
+
+    changed = [tensor.name for tensor in passed if tensor.role != "in"]
+    op = torch.library.custom_op(name, run, mutates_args=changed, schema=_schema(signature, passed, len(returned)))
+    op.register_fake(describe)
+    return op
+
+
+def _packed(outputs: list[Any]) -> Any:
+    return outputs[0] if len(outputs) == 1 else tuple(outputs) or None
+
+
+def _allocatable(signature: Signature, dtypes: Mapping[str, DType]) -> list[TensorParam]:
+    """The `Out` tensors whose dims and dtype follow from the inputs."""
+    inputs = [tensor for tensor in signature.tensors if tensor.role in ("in", "inout")]
+    sizes = [size for tensor in inputs for size in tensor.shape]
+    dims = {name for size in sizes for name in size.symbols() if len(size.terms) == 1 and size.coefficient(name)}
+    known = {tensor.dtype.name for tensor in inputs} | dtypes.keys()
+    return [
+        tensor
+        for tensor in signature.tensors
+        if inputs
+        and tensor.role == "out"
+        and all(size.symbols() <= dims for size in tensor.shape)
+        and (isinstance(tensor.dtype, DType) or tensor.dtype.name in known)
+    ]
+
+
+def _symbolic_dims(signature: Signature, passed: list[TensorParam], given: Mapping[str, Any]) -> dict[str, Any]:
+    """The dims as torch's symbolic sizes, so that one trace serves every shape. The real call checks them."""
+    dims: dict[str, Any] = {}
+    for tensor in passed:
+        shape = given[tensor.name].shape
+        if len(shape) != len(tensor.shape):
+            signature.solve_dims({tensor.name: shape})  # refuses the rank in the usual words
+        for size, actual in zip(tensor.shape, shape, strict=True):
+            match size.terms:
+                case ((str(name), factor),):
+                    dims.setdefault(name, (actual - size.const) // factor)
+    return dims
+
+
+def _schema(signature: Signature, passed: list[TensorParam], results: int) -> str:
+    tensors = [
+        f"Tensor {tensor.name}" if tensor.role == "in" else f"Tensor(a{number}!) {tensor.name}"
+        for number, tensor in enumerate(passed)
+    ]
+    scalars = [
+        f"{'float' if argument.dtype is f32 else 'SymInt'} {argument.name}"
+        + ("" if argument.default is None else f"={argument.default!r}")
+        for argument in signature.arguments
+    ]
+    returns = "Tensor" if results == 1 else f"({', '.join(['Tensor'] * results)})"
+    return f"({', '.join([*tensors, *(['*'] if scalars else []), *scalars])}) -> {returns}"
