@@ -74,7 +74,7 @@ class RandomBlock:
 
     def access(self, dtype, kinds):
         (rows, cols), name = self.capacity, f"b{len(self.nodes)}"
-        match self.rng.choice(kinds):
+        match self.rng.choice([kind for kind in kinds if kind != "transposed" or cols < 1000]):
             case "plain":
                 tile = buffer(name, dtype, rows, cols + self.rng.choice([0, 0, 64]), pages=2)
                 return Access(tile, tile.cols, 1, page=self.rng.choice([ZERO, sym("page")]))

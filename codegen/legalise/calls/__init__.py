@@ -32,7 +32,7 @@ def legalise(program: core.Program, chip: Chip) -> core.Program:
                     yield from _calls(block, names)
             case core.Move():
                 guards.update(dict.fromkeys(transfers.guards_of(stmt)))
-                yield from transfers.fit_move(stmt)
+                yield transfers.fit_move(stmt)
             case core.Mmad():
                 yield transfers.fit_mmad(stmt)
             case core.Section(side="vector"):

@@ -5,40 +5,22 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from tiledsl.codegen.legalise.calls.forms import ROW
 from tiledsl.ir.calls import RowByRow
-from tiledsl.ir.core import If, Loop, Mmad, Move, Space, Stmt, Tile, Window
-from tiledsl.ir.expr import ZERO, Expr, ceil_quot, const, le, lt, maximum, minimum, sym
+from tiledsl.ir.core import If, Mmad, Move, Space, Stmt, Window
+from tiledsl.ir.expr import Expr, ceil_quot, le, lt, maximum
 
 _LONGEST_L1_PITCH = 2**16 - 1  # in elements
 _PITCH_BYTES = 2**32  # every other pitch in GM is held in 32 bits
-_MOST_ROWS = 4095
 
 
-def fit_move(move: Move) -> Iterator[Stmt]:
-    if move.target.space is Space.L1 and isinstance(move.source, Window) and move.rows.value != 1:
-        fits = le(move.source.pitch, _LONGEST_L1_PITCH)
-        if fits.value is None:
-            yield If(fits, (move,), (RowByRow(move),))
-        else:
-            yield move if fits.value else RowByRow(move)
-    elif any(_is_tall(end) for end in (move.source, move.target)):
-        start = sym(ROW)
-        rows = minimum(move.rows - start, _MOST_ROWS)
-        part = replace(move, target=_from_row(move.target, start), source=_from_row(move.source, start), rows=rows)
-        yield Loop(ROW, ZERO, move.rows, const(_MOST_ROWS), (part,), move.span)
-    else:
-        yield move
-
-
-def _is_tall(end: Tile | Window) -> bool:
-    return isinstance(end, Tile) and end.space is Space.UB and end.buffer.rows > _MOST_ROWS
-
-
-def _from_row(end: Tile | Window, row: Expr) -> Tile | Window:
-    if isinstance(end, Tile):
-        return replace(end, row=end.row + row)
-    return replace(end, origin=tuple(at + row * step for at, step in zip(end.origin, end.step, strict=True)))
+def fit_move(move: Move) -> Stmt:
+    """Goes row by row where the pitch is too long, which may be known only at run time."""
+    if move.target.space is not Space.L1 or not isinstance(move.source, Window) or move.rows.value == 1:
+        return move
+    fits = le(move.source.pitch, _LONGEST_L1_PITCH)
+    if fits.value is None:
+        return If(fits, (move,), (RowByRow(move),))
+    return move if fits.value else RowByRow(move)
 
 
 def guards_of(move: Move) -> Iterator[Expr]:
