@@ -42,7 +42,12 @@ def load_kernel(target: str) -> tuple[Path, Kernel]:
 
 
 def kernels_in(path: Path) -> dict[str, Kernel]:
-    """Runs a Python file, as an import would, and gives the kernels at its top level."""
+    """The kernels at the top level of a Python file."""
+    return {name: value for name, value in vars(run_file(path)).items() if isinstance(value, Kernel)}
+
+
+def run_file(path: Path) -> ModuleType:
+    """Runs a Python file as an import would, whatever its encoding. What it raises is reported at its line."""
     text = read_text(path, SOURCE_LIMIT)
     file = str(path)
     linecache.cache[file] = len(text), None, [f"{line}\n" for line in text.split("\n")], file
@@ -65,7 +70,7 @@ def kernels_in(path: Path) -> dict[str, Kernel]:
     except Exception as error:
         cause = f"loading the file raised {type(error).__name__}: {error}"
         raise InputError(cause, f"run `python {path}` for the traceback", _last_line(error, file)) from None
-    return {name: value for name, value in vars(module).items() if isinstance(value, Kernel)}
+    return module
 
 
 def _last_line(error: BaseException, file: str) -> Span | None:

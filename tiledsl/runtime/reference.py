@@ -12,12 +12,13 @@ import numpy as np
 from tiledsl.codegen.problem import Problem
 from tiledsl.dtypes import DType
 from tiledsl.errors import CheckError, InputError
+from tiledsl.ir.uses import integer_uses
 from tiledsl.language.eager import run_eager
 from tiledsl.language.signature import signature_of
 from tiledsl.runtime.binding import Parameters
 from tiledsl.runtime.case import Case, require_form
 from tiledsl.runtime.compare import Comparison, Tolerance, compare, tolerance_for
-from tiledsl.runtime.inputs import integer_uses, poisoned, random_tensor
+from tiledsl.runtime.inputs import poisoned, random_tensor
 from tiledsl.runtime.layout import Array
 
 _COPIES = 4  # of the tensors that a check holds: the case, the expected outputs, the emulator's and the results

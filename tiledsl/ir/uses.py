@@ -1,0 +1,115 @@
+"""What a kernel does with the integers that it loads, so that inputs can be made up that are valid for it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from tiledsl.ir import tile
+from tiledsl.ir.expr import Expr
+
+_FAR = 2**31 - 1
+
+
+@dataclass(slots=True)
+class Use:
+    """What a kernel does with the elements of one integer tensor."""
+
+    limit: int | None = None  # the largest value that is valid everywhere
+    bounds_loop: bool = False
+    distinct: bool = False
+    scalar: bool = False
+    indices: set[tuple[tile.Place, ...]] = field(default_factory=set)
+
+    @property
+    def offsets(self) -> bool:
+        """Two elements bound one loop, as the starts of a ragged batch's sequences do."""
+        return self.bounds_loop and len(self.indices) > 1
+
+
+def integer_uses(kernel: tile.Kernel, symbols: Mapping[str, int]) -> dict[str, Use]:
+    """The use of each integer tensor that is loaded, at the dims and integer arguments in `symbols`."""
+    return _Tracer(kernel, symbols).uses
+
+
+class _Tracer:
+    """Follows loaded integers to the indices, bounds and comparisons that they reach."""
+
+    def __init__(self, kernel: tile.Kernel, symbols: Mapping[str, int]) -> None:
+        self.uses: dict[str, Use] = {}
+        self._symbols = symbols
+        self._shapes = {tensor.name: tensor.shape for tensor in kernel.tensors}
+        self._extents = {name: axis.extent.evaluate(symbols) for name, axis in tile.axes_of(kernel).items()}
+        self._origins: dict[str, set[str]] = {}  # a value's name, and the tensors that it was computed from
+        self._positions: dict[str, int] = {}  # a tile of positions, and the extent of its axis
+        for stmt in tile.walk(kernel.body):
+            self._visit(stmt)
+
+    def _visit(self, stmt: tile.Stmt) -> None:
+        match stmt:
+            case tile.Load(result=result, tensor=tensor, index=index):
+                self._index(tensor, index, distinct=False)
+                if result.dtype.kind == "int":
+                    use = self.uses.setdefault(tensor, Use())
+                    use.indices.add(index)
+                    use.scalar |= not result.axes
+                    self._origins[result.name] = {tensor}
+            case tile.Store(tensor=tensor, index=index, unique=unique):
+                self._index(tensor, index, distinct=unique)
+            case tile.Steps(axis=axis, start=start, stop=stop):
+                for bound in (start, stop):
+                    for use in self._restrict(bound, self._extents[axis.name]):
+                        use.bounds_loop = True
+            case tile.Pos(result=result):
+                self._positions[result.name] = self._extents[result.axes[0]]
+            case tile.Scalar(result=result, expr=expr):
+                self._derive(result, expr.symbols())
+            case tile.Op(op="lt" | "le" | "gt" | "ge" | "eq" | "ne", args=(a, b)):
+                for position, other in ((a, b), (b, a)):
+                    if position.name in self._positions:
+                        self._restrict(other, self._positions[position.name] - 1)
+            case tile.Op(result=result, op=op, args=args):
+                self._derive(result, {arg.name for arg in args})
+                if op in ("cast", "broadcast") and args[0].name in self._positions:
+                    self._positions[result.name] = self._positions[args[0].name]
+
+    def _derive(self, result: tile.Value, names: set[str]) -> None:
+        if result.dtype.kind == "int":
+            self._origins[result.name] = {tensor for name in names for tensor in self._origins.get(name, ())}
+
+    def _index(self, tensor: str, index: tuple[tile.Place, ...], distinct: bool) -> None:
+        for place, size in zip(index, self._shapes[tensor], strict=True):
+            for use in self._restrict(place, size.evaluate(self._symbols) - 1):
+                use.distinct |= distinct
+
+    def _restrict(self, place: tile.Place | None, most: int) -> list[Use]:
+        """Limits the tensors behind `place` so that it stays at `most` or below, and gives their uses."""
+        touched = []
+        for name, limit in self._limits(place, most):
+            for tensor in sorted(self._origins.get(name, ())):
+                use = self.uses[tensor]
+                if limit is not None:
+                    use.limit = limit if use.limit is None else min(use.limit, limit)
+                touched.append(use)
+        return touched
+
+    def _limits(self, place: tile.Place | None, most: int) -> Iterator[tuple[str, int | None]]:
+        if isinstance(place, tile.Value):
+            yield place.name, most
+        elif place is not None:
+            for name in sorted(place.symbols() & self._origins.keys()):
+                yield name, self._largest(place, name, most)
+
+    def _largest(self, expr: Expr, name: str, most: int) -> int | None:
+        """The largest value of `name` that keeps a rising `expr` within `most`; None if every value does."""
+        others = {symbol: self._symbols.get(symbol, 0) for symbol in expr.symbols()}
+        if expr.evaluate(others | {name: _FAR}) <= most:
+            return None
+        fits, too_large = -1, _FAR
+        while too_large - fits > 1:
+            middle = (fits + too_large) // 2
+            if expr.evaluate(others | {name: middle}) <= most:
+                fits = middle
+            else:
+                too_large = middle
+        return fits
