@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from math import prod
+from typing import TypeVar
 
 from tiledsl.codegen.lower import dataflow as flow
 from tiledsl.codegen.lower.context import Context
 from tiledsl.codegen.lower.cube import granule
 from tiledsl.codegen.lower.geometry import lane_axis
-from tiledsl.codegen.lower.homes import LANES
+from tiledsl.codegen.lower.homes import LANES, row_and_col
 from tiledsl.codegen.lower.layout import Layout
 from tiledsl.codegen.lower.splitting import splittable
 from tiledsl.codegen.problem import Problem
@@ -22,6 +23,8 @@ from tiledsl.schedule import Schedule
 MOST_BUFFERS = 3
 MOST_UNROLL = 8
 MOST_PARTS = 1024
+
+_Item = TypeVar("_Item")
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,7 +75,7 @@ class Knobs:
 
     @property
     def fold(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(name for names in self.tasks for name in names))
+        return _unique(name for names in self.tasks for name in names)
 
     def size(self, name: str | None, tiles: Mapping[str, int]) -> int:
         """The lanes in one tile of a loop."""
@@ -89,57 +92,66 @@ class Knobs:
 
 
 def knobs_of(problem: Problem) -> Knobs:
-    kernel, features = problem.kernel, problem.chip.features
+    kernel, chip = problem.kernel, problem.chip
     context = Context(problem, Schedule(), set())
-    axes = tile.axes_of(kernel)
-    for axis in axes.values():
+    for axis in tile.axes_of(kernel).values():
         context.declare(axis)
     layout = Layout(kernel.body, context)
     statements = list(tile.walk(kernel.body))
-    transfers = [stmt for stmt in statements if isinstance(stmt, tile.Load | tile.Store)]
 
-    def knobs(names: Iterable[str]) -> tuple[str, ...]:
-        return tuple(axes[name].knob for name in names)
+    def shape_of(axes: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(context.axes[name].knob for name in layout.order(axes))
 
-    dots = [stmt for stmt in statements if isinstance(stmt, tile.Dot)]
     products = tuple(
-        Product(*[None, None, *knobs(layout.order(dot.result.axes))][-2:], axes[dot.over].knob, dot.a.dtype)  # type: ignore[arg-type,call-arg]
-        for dot in dots
+        Product(*row_and_col(shape_of(dot.result.axes), None), context.axes[dot.over].knob, dot.a.dtype)
+        for dot in statements
+        if isinstance(dot, tile.Dot)
     )
-    shapes = tuple(
-        dict.fromkeys(knobs(layout.order(axes)) for axes in {value.axes: None for value in flow.defined(kernel.body)})
-    )
-    lanes = set(knobs(found[0] for access in transfers if (found := lane_axis(access, context))))
-    reduced = set(
-        knobs([*(stmt.axis for stmt in statements if isinstance(stmt, tile.Reduce)), *(dot.over for dot in dots)])
-    )
-    blocks = {
-        name: granule(found.dtype)
-        for found in sorted(products, key=lambda p: -p.dtype.size)
-        for name in (found.m, found.n, found.k)
-    }
-    loops: dict[str, Loop] = {}
-    for axis in sorted(axes.values(), key=lambda axis: axis.kind == "tiled"):
-        name, known = axis.knob, loops.get(axis.knob)
-        extent = max(context.facts.value(axis.extent), known.extent if known and known.kind == axis.kind else 0)
-        loops[name] = Loop(
-            extent, axis.kind, blocks.get(name, LANES if name in lanes else 1), name in lanes, name in reduced
-        )
+    loops = _loops(statements, products, context)
+    shapes = _unique(map(shape_of, _unique(value.axes for value in flow.defined(kernel.body))))
     rows = {found.m for found in products}
+    registers = chip.features.registers and not (products and all(map(_is_cube_work, statements)))
     return Knobs(
-        loops={name: loops[name] for name in knobs(axes)},
-        tasks=tuple(knobs(axis.name for axis in tasks.axes) for tasks in kernel.body),
+        loops=loops,
+        tasks=tuple(tuple(axis.knob for axis in tasks.axes) for tasks in kernel.body),
         shapes=shapes,
         products=products,
-        inner={name: block for name, block in blocks.items() if name and name not in rows},
-        cores=problem.chip.cube_cores if dots else problem.chip.vector_cores,
-        hoist=tuple(dict.fromkeys(shape[-1] for shape in shapes if shape)) if features.registers else (),
-        reuse=tuple(dict.fromkeys(found for tasks in kernel.body for found in _reusable(tasks, context))),
-        split=tuple(dict.fromkeys(loop.axis.knob for tasks in kernel.body for loop, _ in splittable(tasks))),
+        inner={name: loops[name].granule for p in products for name in (p.n, p.k) if name and name not in rows},
+        cores=chip.cube_cores if products else chip.vector_cores,
+        hoist=_unique(shape[-1] for shape in shapes if shape and registers),
+        reuse=_unique(found for tasks in kernel.body for found in _reusable(tasks, context)),
+        split=_unique(loop.axis.knob for tasks in kernel.body for loop, _ in splittable(tasks)),
         order=any(sum(axis.kind == "tiled" for axis in tasks.axes) > 1 for tasks in kernel.body),
-        tensors=tuple(dict.fromkeys(access.tensor for access in transfers)),
-        unroll=features.registers,
+        tensors=_unique(stmt.tensor for stmt in statements if isinstance(stmt, tile.Load | tile.Store)),
+        unroll=registers,
     )
+
+
+def _unique(items: Iterable[_Item]) -> tuple[_Item, ...]:
+    return tuple(dict.fromkeys(items))
+
+
+def _is_cube_work(stmt: tile.Stmt) -> bool:
+    """Whether a statement can be part of a plain matmul, which has no register loops to tune."""
+    if isinstance(stmt, tile.Op):
+        return stmt.op in ("add", "cast", "broadcast")
+    return not isinstance(stmt, tile.Reduce | tile.Combine | tile.Pos)
+
+
+def _loops(statements: list[tile.Stmt], products: tuple[Product, ...], context: Context) -> dict[str, Loop]:
+    axes = context.axes
+    transfers = (stmt for stmt in statements if isinstance(stmt, tile.Load | tile.Store))
+    lanes = {axes[found[0]].knob for access in transfers if (found := lane_axis(access, context))}
+    reduced = {axes[stmt.axis].knob for stmt in statements if isinstance(stmt, tile.Reduce)} | {p.k for p in products}
+    loops = {}
+    for name in _unique(axis.knob for axis in axes.values()):
+        alike = [axis for axis in axes.values() if axis.knob == name]
+        alike = [axis for axis in alike if axis.kind == "tiled"] or alike
+        blocks = [granule(found.dtype) for found in products if name in (found.m, found.n, found.k)]
+        extent = max(0, *(context.facts.value(axis.extent) for axis in alike))
+        block = max(blocks, default=LANES if name in lanes else 1)
+        loops[name] = Loop(extent, alike[0].kind, block, name in lanes, name in reduced)
+    return loops
 
 
 def _reusable(tasks: tile.Tasks, context: Context) -> Iterable[tuple[str, str]]:

@@ -14,8 +14,11 @@ from tiledsl.schedule import Order, Reuse, Schedule
 _VECTOR_TILES = (16384, 4096)  # lanes: long transfers, or a short ramp at the start and end of the pipeline
 _WHOLE_ROW = 16384  # the longest row worth trying to hold, so that it is read once
 _SHORTEST_RUN = 512  # lanes: a shorter transfer costs more than an idle core
+_ALIGNED_RUN = 256  # lanes: GM is fastest from multiples of 512 bytes
 _MOST_ROWS = 1024
 _CUBE_TILES = ((256, 256), (128, 256), (128, 128))
+_SMALLEST_CUBE_TILE = 64
+_FEW_ROWS = 32  # as in decoding, where the columns may take the room
 _CUBE_DEPTH = 512  # bytes of the contracted axis in L1
 _BAND = 4  # tiles
 
@@ -27,18 +30,27 @@ def seeds(knobs: Knobs, partial: Schedule, chip: Chip) -> Iterator[Schedule]:
         guesses = [_cube_tiles(knobs, *sizes) for sizes in (fitting if len(knobs.products) == 1 else fitting[-1:])]
     else:
         guesses = [_vector_tiles(knobs, lanes) for lanes in _VECTOR_TILES]
-    for at, guess in enumerate(guesses):
+    for guess in guesses:
         tiles = {**guess, **partial.tile}
         yield Schedule(tile=_spread(tiles, knobs, partial), buffers=2)
-        if at == len(guesses) - 1 and not partial.split and (split := _split(tiles, knobs, partial)):
-            yield split
+    if knobs.products and knobs.task_count(tiles) < 2 * (partial.cores or knobs.cores):
+        yield Schedule(tile=_fill_rounds(tiles, knobs, partial), buffers=2)
+    if not partial.split and (split := _split(tiles, knobs, partial)):
+        yield split
+
+
+def _rounded(knobs: Knobs, name: str, size: int) -> int:
+    """A tile of at least `size` that wastes no lanes and, if it is a long run in GM, keeps the next one aligned."""
+    loop = knobs.loops[name]
+    return round_up(
+        max(size, 1), _ALIGNED_RUN if loop.lanes and 4 * _ALIGNED_RUN <= size < loop.extent else loop.granule
+    )
 
 
 def _fitted(knobs: Knobs, name: str, most: int) -> int:
     """The tile of at most about `most` lanes that cuts a loop most evenly."""
-    loop = knobs.loops[name]
-    extent = max(loop.extent, 1)
-    return round_up(-(-extent // -(-extent // max(most, 1))), loop.granule)
+    extent = max(knobs.loops[name].extent, 1)
+    return _rounded(knobs, name, -(-extent // -(-extent // max(most, 1))))
 
 
 def _vector_tiles(knobs: Knobs, lanes: int) -> dict[str, int]:
@@ -55,38 +67,51 @@ def _vector_tiles(knobs: Knobs, lanes: int) -> dict[str, int]:
 
 
 def _cube_tiles(knobs: Knobs, rows: int, cols: int) -> dict[str, int]:
+    if all(found.m is None or knobs.loops[found.m].extent <= _FEW_ROWS for found in knobs.products):
+        cols = max(cols, _CUBE_TILES[0][1])
     wishes = {found.k: _CUBE_DEPTH // found.dtype.size for found in knobs.products}
     wishes |= {name: size for found in knobs.products for name, size in ((found.n, cols), (found.m, rows)) if name}
     tiles = _vector_tiles(knobs, _VECTOR_TILES[-1])
-    for name, size in wishes.items():
-        if name in tiles:
-            tiles[name] = min(size, round_up(max(knobs.loops[name].extent, 1), knobs.loops[name].granule))
+    return tiles | {
+        name: min(size, _rounded(knobs, name, knobs.loops[name].extent))
+        for name, size in wishes.items()
+        if name in tiles
+    }
+
+
+def _open_task_axes(knobs: Knobs, partial: Schedule) -> list[str]:
+    return [name for name in knobs.fold if name in knobs.tile and name not in partial.tile]
+
+
+def _spread(tiles: Mapping[str, int], knobs: Knobs, partial: Schedule) -> dict[str, int]:
+    """Shrinks the tiles of task axes until most cores have work. The cube's are halved, so they stay aligned."""
+    if not knobs.products:
+        return _fill_rounds(tiles, knobs, partial)
+    tiles, names = dict(tiles), _open_task_axes(knobs, partial)
+    while names and 2 * knobs.task_count(tiles) <= (partial.cores or knobs.cores):
+        name = max(names, key=tiles.__getitem__)
+        if tiles[name] <= _SMALLEST_CUBE_TILE:
+            break
+        tiles[name] = _rounded(knobs, name, tiles[name] // 2)
     return tiles
 
 
-def _spread(tiles: dict[str, int], knobs: Knobs, partial: Schedule) -> dict[str, int]:
-    """Shrinks the tiles of task axes, rows first, until every core has work and the last round is nearly full."""
-    tiles = dict(tiles)
-    cores = partial.cores or knobs.cores
-    names = [name for name in knobs.fold if name in knobs.tile and name not in partial.tile]
-    if knobs.products:
-        while 2 * knobs.task_count(tiles) <= cores and names and tiles[name := max(names, key=tiles.__getitem__)] > 64:
-            tiles[name] = round_up(tiles[name] // 2, knobs.loops[name].granule)
-        return tiles
-    for name in sorted(names, key=lambda name: knobs.loops[name].granule):
-        loop, count = knobs.loops[name], knobs.task_count(tiles)
-        if count and (loop.granule == 1 or count < cores or count == knobs.trips(name, tiles)):
-            others = count // max(knobs.trips(name, tiles), 1)
-            size = -(-loop.extent // max(round_up(count, cores) // max(others, 1), 1))
-            least = 1 if loop.granule == 1 else _SHORTEST_RUN
-            tiles[name] = min(tiles[name], round_up(max(size, least), loop.granule))
+def _fill_rounds(tiles: Mapping[str, int], knobs: Knobs, partial: Schedule) -> dict[str, int]:
+    """Shrinks the tiles of task axes, rows first, until the last round of tasks has nearly one for every core."""
+    tiles, cores = dict(tiles), partial.cores or knobs.cores
+    for name in sorted(_open_task_axes(knobs, partial), key=lambda name: knobs.loops[name].granule):
+        loop, count, trips = knobs.loops[name], knobs.task_count(tiles), knobs.trips(name, tiles)
+        if count and (loop.granule == 1 or count < cores or count == trips):
+            size = -(-loop.extent // max(round_up(count, cores) * trips // count, 1))
+            least = 1 if loop.granule == 1 else _SMALLEST_CUBE_TILE if knobs.products else _SHORTEST_RUN
+            tiles[name] = min(tiles[name], _rounded(knobs, name, max(size, least)))
     return tiles
 
 
 def _split(tiles: Mapping[str, int], knobs: Knobs, partial: Schedule) -> Schedule | None:
     """Where there are too few tasks for the cores, a long reduction may be divided among them."""
     if not knobs.products:
-        tiles = _spread(dict(tiles), knobs, partial)
+        tiles = _spread(tiles, knobs, partial)
     spare = (partial.cores or knobs.cores) // max(knobs.task_count(tiles), 1)
     parts = {name: min(spare, knobs.trips(name, tiles) // 2) for name in knobs.split}
     name = max(parts, key=parts.__getitem__, default=None)
@@ -99,13 +124,14 @@ def complete(seed: Schedule, partial: Schedule, knobs: Knobs, chip: Chip) -> Sch
     tiles = {name: chosen.tile[name] for name in knobs.tile}
     cores = chosen.cores or knobs.cores
     reused = {wish.over for wish in chosen.reuse or ()}
+    banded = knobs.order and knobs.products and not reused and knobs.task_count(tiles) > cores
     usual = Schedule(
         inner=_inner(tiles, knobs, chip),
         cores=cores,
         fold=tuple(name for name in knobs.fold if name not in reused),
         hoist=tuple(name for name in knobs.hoist if knobs.size(name, tiles) > 64) if knobs.hoist else None,
         buffers=2,
-        order=Order("grouped", _BAND) if knobs.order and knobs.products and not reused else None,
+        order=Order("grouped", _BAND) if banded else None,
     )
     chosen = replace(usual | chosen, tile=tiles)
     return replace(chosen, reuse=chosen.reuse and tuple(_grouped(wish, chosen, knobs) for wish in chosen.reuse))

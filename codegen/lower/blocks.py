@@ -10,9 +10,9 @@ from tiledsl.codegen.lower.context import Context
 from tiledsl.codegen.lower.facts import at_least_zero
 from tiledsl.codegen.lower.homes import Domain, Home, row_and_col
 from tiledsl.codegen.lower.sharing import Share
-from tiledsl.codegen.lower.symbolic import as_margin
+from tiledsl.codegen.lower.symbolic import FAR, as_margin
 from tiledsl.dtypes import bool_
-from tiledsl.errors import Span
+from tiledsl.errors import InputError, Span
 from tiledsl.ir import expr as ex
 from tiledsl.ir import tile, vector
 from tiledsl.ir.tile import Value
@@ -92,8 +92,9 @@ class BlockWriter:
                 return self._add(vector.Splat(name, value.dtype, number))
             case tile.Scalar(_, scalar):
                 return self._add(vector.Splat(name, value.dtype, self._values.context.facts.tidy(scalar)))
-            case tile.Pos():
+            case tile.Pos(_, span):
                 (axis,) = value.axes
+                _check_positions_fit(axis, span, self._values.context)
                 origin = self._values.share.tiles[axis].origin
                 return self._add(vector.Iota(name, "cols" if axis == self.domain[-1] else "rows", origin))
             case tile.Op() as op:
@@ -129,3 +130,14 @@ class BlockWriter:
             return False
         self.interior.append(at_least_zero(least))
         return True
+
+
+def _check_positions_fit(name: str, span: Span, context: Context) -> None:
+    axis = context.axes[name]
+    if not context.facts.assume(FAR - axis.extent):
+        raise InputError(
+            f"this line needs the positions along {axis.knob} as i32, which allows {FAR:,} of them, "
+            f"and there are {context.facts.value(axis.extent):,}",
+            "divide that dim into two",
+            span,
+        )

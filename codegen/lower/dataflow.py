@@ -168,12 +168,12 @@ class Renaming:
             self.alias(value, Value(names.fresh(value.name), value.dtype, tuple(map(self._axis, value.axes))))
 
     def __call__(self, node: _Node) -> _Node:
-        renamed: _Node = self._node(node, True) if self.values or self.symbols else node
+        renamed: _Node = self._node(node, True) if self.values or self.symbols or self.axes else node
         return renamed
 
     def outside(self, stmt: Stmt) -> Stmt:
         """Renames a statement but not its bodies."""
-        renamed: Stmt = self._node(stmt, False) if self.values or self.symbols else stmt
+        renamed: Stmt = self._node(stmt, False) if self.values or self.symbols or self.axes else stmt
         return renamed
 
     def _axis(self, name: str) -> str:

@@ -12,12 +12,12 @@ _Pending = frozenset[tuple[str, bool]]  # buffers touched since the last fence, 
 
 
 def synchronise(program: core.Program, context: Context) -> core.Program:
-    """Puts a fence before each call that touches bytes which an unfenced one has, if either writes.
+    """Fences tensor calls. Vector functions on registers run in order, and the channels order everything else."""
+    return program if context.chip.features.registers else fence_vector_work(program)
 
-    Vector functions on registers run in order, and the channels order everything else.
-    """
-    if context.chip.features.registers:
-        return program
+
+def fence_vector_work(program: core.Program) -> core.Program:
+    """Puts a fence before each piece of vector work that touches bytes which an unfenced one has, if either writes."""
     return replace(program, body=_Fencing(program).body(program.body, frozenset())[0])
 
 

@@ -23,7 +23,7 @@ class Share:
     """
 
     def __init__(self, context: Context, paired: bool, axis: str | None) -> None:
-        self._paired, self.axis = paired, axis
+        self.paired, self.axis = paired, axis
         self.tiles = dict(context.tiles)
         self.skipped = ex.ZERO  # rows of the tile that are the other core's, before this one's
         self._lets: tuple[core.Let, ...] = ()
@@ -44,7 +44,7 @@ class Share:
     def computes(self, axes: Collection[str]) -> Expr:
         """When this core has lanes of a value with these axes."""
         if self.axis is None:
-            return _FIRST if self._paired else TRUE
+            return _FIRST if self.paired else TRUE
         return ex.lt(0, self.tiles[self.axis].length) if self.axis in axes else TRUE
 
     def exports(self, axes: Collection[str]) -> Expr:

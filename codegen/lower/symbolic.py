@@ -14,7 +14,7 @@ from tiledsl.ir import tile
 from tiledsl.ir.expr import Expr
 from tiledsl.ir.tile import Value
 
-_FAR = 2**30  # scalars of unknown size are clamped to this before they meet 32-bit positions
+FAR = 2**30  # positions stay below this, and scalars of unknown size are clamped to it, so that their sums fit `i32`
 _DEPTH = 12  # how far back a value is traced
 _TILE_OPS = {"min": "minimum", "max": "maximum", "quot": "floordiv", "rem": "mod"}
 
@@ -30,7 +30,7 @@ def as_tile(value: Expr, build: flow.Builder, context: Context) -> Value:
             parts.append(part if factor == 1 else build.op("mul", part, build.full(i32, factor)))
     if scalar != ex.ZERO or not parts:
         if None in context.facts.overall(scalar):
-            scalar = ex.minimum(ex.maximum(scalar, -_FAR), _FAR)
+            scalar = ex.minimum(ex.maximum(scalar, -FAR), FAR)
         parts.append(build.scalar(i32, scalar))
     return reduce(lambda a, b: build.op("add", a, b, name="bound"), parts)
 

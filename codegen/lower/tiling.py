@@ -18,6 +18,9 @@ def size_tiles(phases: Phases, context: Context) -> Phases:
     fixed = flow.Renaming(symbols={dim: ex.const(context.facts.fix(dim)) for dim in dims})
     context.tensors.update({tensor.name: fixed(tensor) for tensor in kernel.tensors})
     for axis in map(fixed, tile.axes_of(kernel).values()):
+        if not context.facts.assume(axis.extent):  # such as N - 3 at N = 2
+            context.facts.assume(-axis.extent)
+            axis = fixed.axes[axis.name] = replace(axis, extent=ex.ZERO)
         size = context.facts.value(axis.extent) if axis.kind == "whole" else context.schedule.tile.get(axis.knob, 1)
         context.declare(axis, size)
     context.independent.update(axis.name for tasks in kernel.body for axis in tasks.axes)

@@ -11,6 +11,7 @@ from tiledsl.codegen.lower.interleave import braids, strand_of
 from tiledsl.codegen.lower.ordering import overtakers
 from tiledsl.codegen.lower.stream import Stream
 from tiledsl.codegen.lower.transfers import Route, holds, window
+from tiledsl.errors import KernelError
 from tiledsl.ir import core, tile
 from tiledsl.ir import expr as ex
 from tiledsl.ir.expr import ZERO, Expr
@@ -30,6 +31,12 @@ class Traffic:
             stream.flush()
             stream.now(core.Fence(core.Pipe.ALL))
         if not result.axes and result.dtype.kind != "float":
+            if stream.share.paired and load.tensor in stream.written:
+                raise KernelError(
+                    f"the cube and the vector cores each read this scalar of {load.tensor}, and the task writes it too",
+                    f"write {load.tensor} in a later task loop",
+                    load.span,
+                )
             stream.now(self._fetch(result.name, load, {}))
             stream.fusion.compute(tile.Scalar(result, ex.sym(result.name), load.span))
             return
