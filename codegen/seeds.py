@@ -8,7 +8,7 @@ from dataclasses import replace
 from tiledsl.chips import Chip
 from tiledsl.codegen.knobs import Knobs
 from tiledsl.codegen.lower.cube import granule
-from tiledsl.codegen.lower.homes import round_up
+from tiledsl.codegen.lower.homes import LANES, round_up
 from tiledsl.schedule import Order, Reuse, Schedule
 
 _VECTOR_TILES = (16384, 4096)  # lanes: long transfers, or a short ramp at the start and end of the pipeline
@@ -61,7 +61,7 @@ def _vector_tiles(knobs: Knobs, lanes: int) -> dict[str, int]:
     for name in knobs.tile:
         if name not in tiles:
             partners = [other for shape in knobs.shapes if name in shape for other in shape if other != name]
-            widest = max((round_up(knobs.size(other, tiles), 64) for other in partners), default=8)
+            widest = max((round_up(knobs.size(other, tiles), LANES) for other in partners), default=8)
             tiles[name] = _fitted(knobs, name, min(lanes // max(widest, 1), _MOST_ROWS))
     return tiles
 
@@ -124,12 +124,14 @@ def complete(seed: Schedule, partial: Schedule, knobs: Knobs, chip: Chip) -> Sch
     tiles = {name: chosen.tile[name] for name in knobs.tile}
     cores = chosen.cores or knobs.cores
     reused = {wish.over for wish in chosen.reuse or ()}
+    merges = chip.features.registers and any(parts > 1 for parts in chosen.split.values())
+    lanes = knobs.hoist or [found.n for found in knobs.products if found.n and merges]
     banded = knobs.order and knobs.products and not reused and knobs.task_count(tiles) > cores
     usual = Schedule(
         inner=_inner(tiles, knobs, chip),
         cores=cores,
         fold=tuple(name for name in knobs.fold if name not in reused),
-        hoist=tuple(name for name in knobs.hoist if knobs.size(name, tiles) > 64) if knobs.hoist else None,
+        hoist=tuple(name for name in lanes if knobs.size(name, tiles) > LANES) if lanes else None,
         buffers=2,
         order=Order("grouped", _BAND) if banded else None,
     )

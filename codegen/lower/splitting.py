@@ -16,7 +16,7 @@ from tiledsl.ir import expr as ex
 from tiledsl.ir import tile
 from tiledsl.ir.tile import Body, Value
 
-_MERGE_TILE = 8192  # elements: merging is light work, so small tiles spread it over the cores and leave UB free
+_MERGE_TILE = 8192  # the most lanes in a tile of parts, so that it fits UB whatever the cube took
 
 
 @dataclass(frozen=True, slots=True)
@@ -267,7 +267,7 @@ class _Split:
         return renaming(tasks)
 
     def _merge_sizes(self, tasks: tile.Tasks) -> dict[str, int]:
-        """Fewer rows to a tile, where every part of the workspace is indexed by row and no dot needs them."""
+        """Fewer rows to a tile, so that as many cores merge as made parts. The workspace must be indexed by row."""
         context = self._context
         widest = max((carry.result.axes for carry in self._loop.carries), key=len)
         if len(widest) < 2 or any(isinstance(stmt, tile.Dot) for stmt in tile.walk(tasks.body)):
@@ -276,7 +276,8 @@ class _Split:
         origin = str(context.tiles[row].origin)
         if row not in context.independent or origin in flow.needs(tasks):
             return {}
-        return {row: max(1, min(context.tiles[row].size, _MERGE_TILE // max(context.tiles[col].size, 1)))}
+        rows = min(-(-context.tiles[row].size // self._count), _MERGE_TILE // max(context.tiles[col].size, 1))
+        return {row: max(rows, 1)}
 
 
 def _without_stores(body: Body) -> Body:
