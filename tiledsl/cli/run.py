@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated, Any
 
 import typer
@@ -45,7 +49,8 @@ def check(target: Target, seed: int = 0) -> dict[str, Any]:
         "notes": list(program.notes),
     }
     try:
-        run = executable.run(reference.case)
+        with _interruptible(target.device.kind == "emulator"):
+            run = executable.run(reference.case)
     except (KernelFaultError, KernelTimeoutError) as error:
         return {"passed": False, **result, "outputs": [], "fault": str(error)}
     comparison = reference.compare(run.outputs)
@@ -53,6 +58,20 @@ def check(target: Target, seed: int = 0) -> dict[str, Any]:
     if run.counters is not None:
         result["counters"] = run.counters.as_dict()
     return result
+
+
+@contextmanager
+def _interruptible(enabled: bool) -> Iterator[None]:
+    """Lets Ctrl-C end the process at once. Python would hold it back until the emulator returns."""
+    usual = signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    if not (enabled and usual and threading.current_thread() is threading.main_thread()):
+        yield
+        return
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def _report(result: dict[str, Any]) -> list[str]:
