@@ -105,3 +105,9 @@ def test_a_large_fill_value_hides_no_error():
     actual = expected.copy()
     actual[-1] += 0.01
     assert not compare({"s": actual}, {"s": expected}, Tolerance(1e-5)).passed
+
+
+def test_a_gate_after_a_sum_does_not_magnify_its_noise():
+    sums = np.random.default_rng(0).normal(0, 60, 50_000)
+    expected, actual = ({"y": (z / (1 + np.exp(-z))).astype(np.float32)} for z in (sums, sums + 3e-5))
+    assert compare(actual, expected, Tolerance(7e-5)).passed

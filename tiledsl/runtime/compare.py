@@ -204,13 +204,13 @@ def _shown(element: Array, dtype: DType) -> str:
 
 
 def _typical_size(expected: Array, tolerance: Tolerance) -> float:
-    """About the standard deviation of normal data, but blind to outliers, zeros and a large fill value."""
+    """About the deviation of normal data, but blind to outliers, a large fill value and a gate that shuts half."""
     if expected.size > _SAMPLE:
         expected = expected[np.random.default_rng(0).integers(0, expected.size, _SAMPLE)]
     sizes = np.abs(expected.astype(np.float64))
     sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
-    sizes = sizes[sizes < sizes.max(initial=0)]
-    typical = 3 * float(np.quantile(sizes, 0.25)) if sizes.size else 0.0
+    sizes = sizes[sizes < 0.9 * sizes.max(initial=0)]
+    typical = float(np.quantile(sizes, 0.8)) if sizes.size else 0.0
     if expected.size < _FEW and tolerance.noise < _epsilon(f16):
         return max(typical, 1.0 if tolerance.sums else 2.0**-6)
     return typical
