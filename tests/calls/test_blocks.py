@@ -84,6 +84,10 @@ class RandomBlock:
                 return Access(buffer(name, dtype, 1, rows), 1, 0)
             case "singles":
                 return Access(Buffer(name, name, Space.UB, dtype, rows, 32 // dtype.size), 32 // dtype.size, 0)
+            case "grid of singles":
+                block = 32 // dtype.size
+                strides = self.rng.choice([(cols * block, block), (block, rows * block)])
+                return Access(Buffer(name, name, Space.UB, dtype, rows * cols, block), *strides)
             case "element":
                 return Access(buffer(name, dtype, 1, 64), 0, 0, self.symbol(self.rng.choice([0, 3, 32])))
             case "transposed":
@@ -144,6 +148,7 @@ class RandomBlock:
             self.nodes.append(Write(again[0], name))
             return
         kinds = ["plain"] * 4 + ["transposed", "strided", "window"]
+        kinds += ["grid of singles"] * (self.capacity[0] * self.capacity[1] < 3000)
         kinds += ["row"] * (self.capacity[0] == 1) + ["column", "singles", "singles"] * (self.capacity[1] == 1)
         self.nodes.append(Write(self.access(dtype, kinds), name))
 

@@ -191,12 +191,15 @@ def _runs(grid: Grid, access: Access, value: Lanes, cols: Expr, span: Span) -> t
     if value.rank != FULL:
         only = {ROWS: replace(down, source_stride=1), COLS: across, UNIFORM: _Run(ONE, 1, 1)}[value.rank]
         return _page(access).grid, {COLS: only}
-    major, minor = (down, across) if down.stride % buffer.cols == 0 else (across, down)
-    if major.stride % buffer.cols or minor.stride % buffer.cols == 0:
+    major, minor = sorted((down, across), key=lambda run: (run.stride % buffer.cols != 0, -abs(run.stride)))
+    # Where each lane has a row of the buffer to itself, several of those rows make one of the grid.
+    width = buffer.cols if minor.stride % buffer.cols else abs(major.stride)
+    height, left_over = divmod(buffer.rows * buffer.cols, width)
+    if major.stride % buffer.cols or left_over:
         cause = f"this chip cannot write {buffer.label} with strides of {down.stride} and {across.stride} elements"
         raise KernelError(cause, "index each dim of the tensor with one axis at most", span)
-    page = Grid(const(buffer.rows), const(buffer.cols), buffer.rows, buffer.cols)
-    return page, {ROWS: replace(major, stride=major.stride // buffer.cols), COLS: minor}
+    page = Grid(const(height), const(width), height, width)
+    return page, {ROWS: replace(major, stride=major.stride // width), COLS: minor}
 
 
 def _lane_at(builder: Builder, distance: Value, run: _Run) -> tuple[Value, Mask]:

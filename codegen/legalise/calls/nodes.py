@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from tiledsl.codegen.legalise import values
 from tiledsl.codegen.legalise.calls import accesses
 from tiledsl.codegen.legalise.calls.builder import Builder, Lanes, Mask, Value
 from tiledsl.codegen.legalise.calls.folds import fold
@@ -28,6 +29,13 @@ _LOGIC = ("and", "or", "not")
 _COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
 _ARITHMETIC = ("splat", "add", "sub", "mul", "maximum", "minimum")
 
+
+def _where_narrow(mask: values.Value, a: values.Value, b: values.Value) -> values.Value:
+    """Selects in `f32`. A side that was just narrowed from there is taken as it was, since the result is narrowed."""
+    wide = (side.args[0] if side.op == "cast" and side.args[0].dtype is f32 else side.to(f32) for side in (a, b))
+    return mask.where(*wide).to(a.dtype)
+
+
 # Masks are made and used on 32-bit lanes only, so that one layout of their bits serves every reader.
 # Integers have no ordering comparison, but `a <= b` exactly where their minimum is `a`.
 NATIVE = Native(
@@ -44,6 +52,8 @@ NATIVE = Native(
         ("lt", i32): lambda a, b: ~(b <= a),
         ("gt", i32): lambda a, b: ~(a <= b),
         ("ne", i32): lambda a, b: ~a.eq(b),
+        ("where", f16): _where_narrow,
+        ("where", bf16): _where_narrow,
         ("neg", f16): lambda x: x * -1.0,
     },
 )

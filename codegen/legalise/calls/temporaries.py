@@ -18,10 +18,11 @@ def place(steps: list[Step], names: Iterator[str]) -> list[Step]:
     """The steps that are needed, with a buffer for each array. New buffers take their names from `names`."""
     steps = _without_copies(_needed(steps))
     for slot in _slots(steps):
-        element = slot.arrays[0].element
-        dtype = i8 if element == "u8" else parse_dtype(element)
-        cols = round_up(slot.size // dtype.size, LANES)
-        buffer = Buffer(next(names), "temporary", Space.UB, dtype, 1, cols)
+        largest = max(slot.arrays, key=lambda array: array.size)
+        dtype = i8 if largest.element == "u8" else parse_dtype(largest.element)
+        rows = 1 if largest.pitch % (LANES * dtype.size) else largest.size // largest.pitch
+        cols = round_up(largest.size // rows // dtype.size, LANES)
+        buffer = Buffer(next(names), "temporary", Space.UB, dtype, rows, cols)
         for array in slot.arrays:
             array.buffer = buffer
     return steps
