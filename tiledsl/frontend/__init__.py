@@ -1,0 +1,49 @@
+"""From a kernel's Python source to the tile IR."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from types import FunctionType
+
+from tiledsl.dtypes import DType
+from tiledsl.errors import KernelError
+from tiledsl.frontend.builder import Builder
+from tiledsl.frontend.finish import finish
+from tiledsl.frontend.functions import function_of
+from tiledsl.frontend.races import check_races
+from tiledsl.frontend.statements import Interpreter
+from tiledsl.frontend.tile_size import check_tile_size_is_free
+from tiledsl.ir import tile
+from tiledsl.ir.tile_verify import verify
+from tiledsl.language.signature import signature_of
+from tiledsl.language.symbols import BOUND_DTYPES, DIM_READER
+
+__all__ = ["parse"]
+
+
+def parse(fn: Callable[..., object], dtypes: Mapping[str, DType]) -> tile.Kernel:
+    """The kernel for one choice of dtypes: verified, without dead code, and with an answer that no schedule changes.
+
+    Captured constants and called functions are read now and become part of the result, so nothing here is cached.
+    """
+    signature = signature_of(fn)
+    assert isinstance(fn, FunctionType)
+    dtypes = signature.solve_dtypes({}, dtypes)
+    builder = Builder(signature, dtypes)
+    bound, reader = BOUND_DTYPES.set(dtypes), DIM_READER.set(None)
+    try:
+        Interpreter(builder).run_kernel(function_of(fn))
+    except KernelError as error:
+        if error.span is not None:
+            raise
+        raise KernelError(error.cause, error.fix, builder.span) from None
+    except RecursionError:
+        raise KernelError("this code is nested too deeply", "split it into statements", builder.span) from None
+    finally:
+        BOUND_DTYPES.reset(bound)
+        DIM_READER.reset(reader)
+    kernel = finish(builder)
+    verify(kernel)
+    check_races(kernel)
+    check_tile_size_is_free(kernel)
+    return kernel

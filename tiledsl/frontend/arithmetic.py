@@ -1,0 +1,165 @@
+"""Elementwise operations: their dtypes, and the integer expressions that are kept beside them."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+
+from tiledsl.dtypes import DType, bool_, i32, i64
+from tiledsl.frontend.builder import Builder, expr_of, tile_of
+from tiledsl.frontend.values import Operand, Tile, describe
+from tiledsl.ir import expr, ops, tile
+from tiledsl.ir.expr import Expr
+from tiledsl.language.symbols import Extreme, as_number, concrete, default_dtype
+
+MAX_POWER = 16
+_MAX_EXPR_TEXT = 2000
+
+_EXPRESSIONS: dict[str, Callable[..., Expr]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "floordiv": operator.floordiv,
+    "mod": operator.mod,
+    "neg": operator.neg,
+    "abs": lambda a: expr.maximum(a, -a),
+    "maximum": expr.maximum,
+    "minimum": expr.minimum,
+    "where": expr.select,
+    "lt": expr.lt,
+    "le": expr.le,
+    "gt": lambda a, b: expr.lt(b, a),
+    "ge": lambda a, b: expr.le(b, a),
+    "eq": expr.eq,
+    "ne": functools.partial(expr.apply, "ne"),
+    "and": functools.partial(expr.apply, "and"),
+    "or": functools.partial(expr.apply, "or"),
+    "not": lambda a: expr.eq(a, 0),
+}
+_SIGNS = {"floordiv": "//", "mod": "%", "and": "&", "or": "|", "not": "~"}
+
+
+def is_weak(operand: Operand) -> bool:
+    return not isinstance(operand, Tile) or operand.weak
+
+
+def axes_of(operand: Operand) -> tuple[str, ...]:
+    return operand.axes if isinstance(operand, Tile) else ()
+
+
+def meeting_dtype(operands: Sequence[Operand]) -> DType:
+    tiles = [each.dtype for each in operands if isinstance(each, Tile) and not each.weak]
+    numbers = [
+        each.dtype if isinstance(each, Tile) else default_dtype(each)
+        for each in operands
+        if is_weak(each) and not isinstance(each, Extreme)
+    ]
+    return ops.common_dtype(tiles, numbers)
+
+
+def mask_operand(b: Builder, value: object, role: str) -> Operand:
+    mask = b.operand(value)
+    if meeting_dtype([mask]) is not bool_:
+        raise b.refuse(f"{role} must be a mask, not {describe(mask)}", "compare it, as in x != 0")
+    return mask
+
+
+def apply(b: Builder, op: str, *values: object, like_python: bool = False) -> Tile:
+    """An elementwise operation. With `like_python`, weak operands alone give a weak result, as Python's own do."""
+    conditions = [mask_operand(b, values[0], "the condition of td.where")] if op == "where" else []
+    operands = [b.operand(value) for value in values[len(conditions) :]]
+    common = meeting_dtype(operands)
+    dtype = ops.operand_dtype(op, common)
+    if dtype is None:
+        if ops.OPS[op].rule == "logic":
+            raise b.refuse(
+                f"{_SIGNS[op]} takes masks, not {common}", "put each comparison in brackets: (a < b) & (c < d)"
+            )
+        raise b.refuse(f"{_SIGNS[op]} takes integers, not {common}", "use / for floats, or convert with .to(td.i32)")
+    result_dtype = ops.result_dtype(op, dtype)
+    weak = like_python and all(map(is_weak, operands))
+    everything = conditions + operands
+    found = _expression(op, everything, dtype)
+    if found is not None and all(not isinstance(each, Tile) or each.is_pure for each in everything):
+        return Tile(result_dtype, expr=found, weak=weak)
+    args = [b.value_of(each) for each in conditions] + [b.value_of(each, dtype) for each in operands]
+    value = b.op(op, result_dtype, *args)
+    if found is None or len(value.axes) > 1:
+        return tile_of(value, weak=weak)
+    return Tile(result_dtype, value.axes, value, found, not value.axes or _is_affine(op, everything), weak)
+
+
+def _expression(op: str, operands: Sequence[Operand], dtype: DType) -> Expr | None:
+    if dtype.kind == "float" or ops.result_dtype(op, dtype) not in (i32, i64, bool_):
+        return None
+    exprs = [expr_of(each, dtype) for each in operands]
+    if any(each is None or len(str(each)) > _MAX_EXPR_TEXT for each in exprs):
+        return None
+    return _EXPRESSIONS[op](*exprs)
+
+
+def _is_affine(op: str, operands: Sequence[Operand]) -> bool:
+    tiles = [each for each in operands if isinstance(each, Tile)]
+    return all(each.affine for each in tiles) and (op in ("add", "sub", "neg") or (op == "mul" and len(tiles) == 1))
+
+
+def cast(b: Builder, source: Tile, dtype: object) -> Tile:
+    target = concrete(dtype)
+    if source.expr is None or target not in (i32, i64):
+        return tile_of(b.value_of(source, target))
+    found, narrows = source.expr, target.size < source.dtype.size
+    if narrows:
+        found = expr.minimum(expr.maximum(found, int(target.lowest)), int(target.highest))
+    if source.is_pure:
+        return Tile(target, expr=found)
+    return Tile(target, source.axes, b.value_of(source, target), found, source.affine and not (narrows and source.axes))
+
+
+def power(b: Builder, base: object, exponent: object) -> Tile:
+    """`base ** exponent` as repeated multiplication, from the left."""
+    number = as_number(exponent)
+    if number in (0.5, -0.5):
+        return apply(b, "sqrt" if number == 0.5 else "rsqrt", base, like_python=True)
+    if not isinstance(number, int | float) or abs(number) > MAX_POWER or not float(number).is_integer():
+        cause = f"an exponent must be a constant: 0.5, -0.5 or a whole number up to {MAX_POWER} in size"
+        raise b.refuse(cause, "write x ** y as td.exp(y * td.log(x))")
+    factor = apply(b, "mul", base, 1.0, like_python=True) if isinstance(number, float) else b.operand(base)
+    assert isinstance(factor, Tile)
+    if number == 0:
+        one = full(b, factor.dtype, 1, ())
+        return apply(b, "where", apply(b, "eq", factor, factor), one, one)
+    product = factor
+    for _ in range(abs(int(number)) - 1):
+        product = apply(b, "mul", product, factor, like_python=True)
+    return product if number > 0 else apply(b, "div", 1, product, like_python=True)
+
+
+def axis_of(b: Builder, value: object, role: str) -> tile.Axis:
+    if not isinstance(value, Tile) or value.axis is None:
+        what = "a dim or a scalar" if isinstance(value, Tile) and value.is_pure else describe(value)
+        raise b.refuse(f"{role} needs an axis, not {what}", "pass the variable of a loop or of td.whole")
+    return value.axis
+
+
+def full(b: Builder, dtype: object, value: object, axes: Sequence[object]) -> Tile:
+    target, operand = concrete(dtype), b.operand(value)
+    chosen = [axis_of(b, axis, "the shape of a tile") for axis in axes]
+    names = b.joined([(axis.name,) for axis in chosen if axis.kind != "each"])
+    if not names and isinstance(operand, Tile):
+        return cast(b, operand, target)
+    if not names and not isinstance(operand, Tile) and target in (i32, i64, bool_):
+        return Tile(target, expr=expr.const(int(b.rounded(operand, target))))
+    return tile_of(b.value_of(operand, target, names))
+
+
+def condition(b: Builder, value: Tile) -> Expr:
+    """The expression that is 1 where a scalar is true."""
+    if value.axes:
+        raise b.refuse(
+            f"a condition must be a scalar, but this is a tile over {b.listed(value.axes)}",
+            "choose by lane with td.where, and join masks with & | ~",
+        )
+    truth = value if value.dtype is bool_ else apply(b, "ne", value, 0)
+    assert truth.expr is not None
+    return truth.expr

@@ -1,0 +1,134 @@
+"""Turns what the builder collected into a kernel: whole task loops, no dead code, and the user's names."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import replace
+
+from tiledsl.errors import KernelError
+from tiledsl.frontend.builder import Builder, serial
+from tiledsl.ir import tile, tile_flow
+
+
+def finish(b: Builder) -> tile.Kernel:
+    names = _Names(b)
+    loops: list[tile.Tasks] = []
+    outside: list[tile.Stmt] = []
+    written_since: dict[str, set[str]] = {}
+    for stmt in b.top:
+        if not isinstance(stmt, tile.Tasks):
+            outside.append(stmt)
+            written_since |= {each.result.name: set() for each in tile.walk((stmt,)) if isinstance(each, tile.Load)}
+            continue
+        whole = (*outside, *stmt.body)
+        graph, stored = tile_flow.dependencies(whole)
+        needed = tile_flow.reachable(graph, stored)
+        if body := tuple(_without_dead_code(whole, needed)):
+            _check_early_loads(body, written_since)
+            _check_cube_sections(body, b.on_cube)
+            loops.append(names.given_to(replace(stmt, body=body)))
+    signature = b.signature
+    if not loops:
+        raise KernelError(
+            f"{signature.name} stores nothing", "write to an Out tensor in a td.tasks loop", signature.span
+        )
+    wholes = tuple(names.axis(axis) for axis in b.axes.values() if axis.kind == "whole" and axis.name in names.shared)
+    return tile.Kernel(
+        signature.name, b.tensors, signature.arguments, signature.dims, wholes, tuple(loops), signature.span
+    )
+
+
+def _without_dead_code(body: tile.Body, needed: set[str]) -> Iterator[tile.Stmt]:
+    for stmt in body:
+        match stmt:
+            case tile.Steps():
+                carries = tuple(carry for carry in stmt.carries if carry.inner.name in needed)
+                inner = tuple(_without_dead_code(stmt.body, needed))
+                if carries or inner:
+                    yield replace(stmt, carries=carries, body=inner)
+            case tile.If():
+                merges = tuple(merge for merge in stmt.merges if merge.result.name in needed)
+                then, otherwise = (tuple(_without_dead_code(side, needed)) for side in tile.bodies(stmt))
+                if merges or then or otherwise:
+                    yield replace(stmt, then=then, otherwise=otherwise, merges=merges)
+            case tile.Combine():
+                if any(result.name in needed for result in stmt.results):
+                    yield replace(stmt, body=tuple(_without_dead_code(stmt.body, needed)))
+            case tile.Store() | tile.Tasks():
+                yield stmt
+            case _ if stmt.result.name in needed:
+                yield stmt
+
+
+def _check_early_loads(body: tile.Body, written_since: dict[str, set[str]]) -> None:
+    """A load outside the task loops is repeated in each task, so nothing may have written its tensor by then."""
+    stored = {stmt.tensor for stmt in tile.walk(body) if isinstance(stmt, tile.Store)}
+    for written in written_since.values():
+        written |= stored
+    for stmt in tile.walk(body):
+        if isinstance(stmt, tile.Load) and stmt.tensor in written_since.get(stmt.result.name, ()):
+            raise KernelError(
+                f"{stmt.tensor} is read here, outside the task loops, and written before all tasks have used the value",
+                "copy it to a td.Scratch tensor in a task loop of its own, or move the load into the task",
+                stmt.span,
+            )
+
+
+def _check_cube_sections(body: tile.Body, on_cube: set[str]) -> None:
+    products: set[str] = set()
+    for stmt in tile.walk(body) if on_cube else ():
+        if isinstance(stmt, tile.Dot):
+            products.add(stmt.result.name)
+        if not isinstance(stmt, tile.Op | tile.Reduce | tile.Combine):
+            continue
+        what = "a combiner" if isinstance(stmt, tile.Combine) else stmt.op
+        accumulates = what == "add" and not products.isdisjoint(tile_flow.names_in(tile_flow.inputs(stmt)))
+        if tile_flow.results(stmt)[0].name in on_cube and not accumulates and what not in ("cast", "broadcast"):
+            raise KernelError(
+                f"{what} is vector work, but this is a cube section, which can only load, dot, accumulate, cast and store",
+                'move it to td.section("vector"), or leave the sections out',
+                stmt.span,
+            )
+
+
+class _Names:
+    """Gives each value and axis the user's name for it, with a suffix if that is taken.
+
+    What is computed outside the task loops gets new names in each; whole axes are `shared`.
+    """
+
+    def __init__(self, b: Builder) -> None:
+        self.b = b
+        self.taken = {*b.signature.dims, *(each.name for each in (*b.tensors, *b.signature.arguments))}
+        self.variables = set(b.variable_names.values())
+        self.suffixes: dict[str | None, Iterator[int]] = {}
+        self.shared: dict[str, str] = {}
+        self.own: dict[str, str] = {}
+
+    def _fresh(self, label: str | None) -> str:
+        name = label
+        while name is None or name in self.taken or (name != label and name in self.variables):
+            number = next(self.suffixes.setdefault(label, itertools.count(1)))
+            name = f"t{number}" if label is None else f"{label}_{number}"
+        self.taken.add(name)
+        return name
+
+    def of(self, provisional: str) -> str:
+        if not serial(provisional):
+            return provisional
+        axis = self.b.axes.get(provisional)
+        table = self.shared if axis and axis.kind == "whole" else self.own
+        if provisional not in table:
+            label = self.b.label(provisional)
+            table[provisional] = self._fresh(label or ("axis" if axis else None))
+        return table[provisional]
+
+    def axis(self, axis: tile.Axis) -> tile.Axis:
+        """Schedules know an axis by its variable; one without a variable of its own goes by its unique name."""
+        name = self.of(axis.name)
+        return replace(axis, name=name, knob=self.b.variable_names.get(axis.name, name))
+
+    def given_to(self, loop: tile.Tasks) -> tile.Tasks:
+        self.own = {}
+        return tile_flow.renamed(loop, self.of, self.axis)

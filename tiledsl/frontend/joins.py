@@ -1,0 +1,118 @@
+"""Where two versions of a variable meet: after an `if`, and at the top of a loop."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+
+from tiledsl.dtypes import DType, bool_, i32, i64
+from tiledsl.frontend import arithmetic
+from tiledsl.frontend.builder import Builder, expr_of, serial, tile_of
+from tiledsl.frontend.values import Operand, Tile, Unavailable, describe, leaves, rebuilt, structure
+from tiledsl.ir import tile
+from tiledsl.ir.expr import Expr, select
+from tiledsl.language.symbols import Dim, as_number
+
+
+@dataclass(frozen=True, slots=True)
+class Kind:
+    """The type of a variable that has more than one version."""
+
+    dtype: DType
+    axes: tuple[str, ...]
+    weak: bool = False
+
+    def text(self, b: Builder) -> str:
+        return f"{self.dtype}[{b.listed(self.axes)}]" if self.axes else f"a scalar of {self.dtype}"
+
+
+def is_same(one: object, other: object) -> bool:
+    return one is other or (
+        type(one) is type(other) and isinstance(one, int | float | str) and repr(one) == repr(other)
+    )
+
+
+def joined_kind(
+    b: Builder, name: str, versions: tuple[object, object], since: int, *, in_loop: bool
+) -> Kind | Unavailable:
+    """The type that holds both versions. Axes made after the serial number `since` do not outlive the construct."""
+    where = "from one step to the next" if in_loop else "between the sides of an `if` that is decided at run time"
+    for version in versions:
+        if isinstance(version, Unavailable):
+            return version
+        if not isinstance(version, Tile | Dim) and as_number(version) is None:
+            cause = f"{name} changes {where}, which {describe(version)} cannot"
+            return Unavailable(cause, "only tiles, numbers and tuples of them may; use another variable")
+    operands = [b.operand(version) for version in versions]
+    axes = tuple(sorted({axis for each in operands for axis in arithmetic.axes_of(each)}, key=serial))
+    if local := [axis for axis in axes if serial(axis) > since]:
+        cause = f"{name} cannot pass {where}, because it has the axis {b.listed(local)}"
+        return Unavailable(cause, f"reduce that axis first, as in {name} += td.sum(x, {b.listed(local[:1])})")
+    if len(axes) > 2:
+        return Unavailable(f"{name} changes its axes {where}: {b.listed(axes)}", "use another variable for one")
+    dtype = arithmetic.meeting_dtype(operands)
+    for operand in operands[:1] if in_loop else operands:
+        if isinstance(operand, Tile) and not operand.weak and operand.dtype is not dtype:
+            cause = f"{name} changes from {operand.dtype} to {dtype} {where}"
+            return Unavailable(cause, f"make it {dtype} from the start, or convert with .to")
+    return Kind(dtype, axes, all(map(arithmetic.is_weak, operands)))
+
+
+def mismatch(name: str, one: object, other: object) -> Unavailable | None:
+    """Why two versions cannot be joined entry by entry, if they cannot."""
+    for version in (one, other):
+        if isinstance(version, Unavailable):
+            return version
+    if structure(one) != structure(other):
+        return Unavailable(f"{name} does not always have the same number of entries", "use another variable for one")
+    return None
+
+
+@dataclass(slots=True)
+class Branch:
+    """An `if` that is decided at run time, while its merges are collected."""
+
+    b: Builder
+    condition: Expr
+    since: int
+    then: list[tile.Stmt] = field(default_factory=list)
+    otherwise: list[tile.Stmt] = field(default_factory=list)
+    merges: list[tile.Merge] = field(default_factory=list)
+
+    def merged(self, name: str, one: object, other: object) -> object:
+        """The value after the `if` of what is `one` on its first side and `other` on its second."""
+        if problem := mismatch(name, one, other):
+            return problem
+        entries = []
+        for pair in zip(leaves(one), leaves(other), strict=True):
+            if is_same(*pair):
+                entries.append(pair[0])
+                continue
+            kind = joined_kind(self.b, name, pair, self.since, in_loop=False)
+            if isinstance(kind, Unavailable):
+                return kind
+            entries.append(self._merge(kind, self.b.operand(pair[0]), self.b.operand(pair[1])))
+        return rebuilt(one, iter(entries))
+
+    def _merge(self, kind: Kind, one: Operand, other: Operand) -> Tile:
+        chosen = self._selection(kind, one, other)
+        if chosen is not None and all(not serial(name) or name in self.b.axes for name in chosen.symbols()):
+            return Tile(kind.dtype, expr=chosen, weak=kind.weak)
+        with self.b.block(self.then):
+            first = self.b.value_of(one, kind.dtype, kind.axes)
+        with self.b.block(self.otherwise):
+            second = self.b.value_of(other, kind.dtype, kind.axes)
+        self.merges.append(tile.Merge(self.b.new_value(kind.dtype, kind.axes), first, second))
+        result = tile_of(self.merges[-1].result, weak=kind.weak)
+        return result if chosen is None else replace(result, expr=chosen)
+
+    def _selection(self, kind: Kind, one: Operand, other: Operand) -> Expr | None:
+        """The merge as an expression, if both sides are integer scalars made from what was there before the `if`."""
+        first, second = expr_of(one, kind.dtype), expr_of(other, kind.dtype)
+        if kind.axes or kind.dtype not in (i32, i64, bool_) or first is None or second is None:
+            return None
+        if any(serial(name) > self.since for name in first.symbols() | second.symbols()):
+            return None
+        return select(self.condition, first, second) if len(f"{first}{second}") < 2000 else None
+
+    def statement(self) -> tile.If:
+        return tile.If(self.condition, tuple(self.then), tuple(self.otherwise), tuple(self.merges), self.b.span)

@@ -1,0 +1,115 @@
+"""Refuses kernels in which two tasks, or two tiles of one loop, could touch an element that one of them writes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from tiledsl.errors import KernelError
+from tiledsl.frontend.overlap import Access, Setting, unproved_axes
+from tiledsl.ir import tile, tile_flow
+from tiledsl.ir.expr import Expr
+
+
+def check_races(kernel: tile.Kernel) -> None:
+    axes = tile.axes_of(kernel)
+    for loop in kernel.body:
+        written = {stmt.tensor for stmt in tile.walk(loop.body) if isinstance(stmt, tile.Store)}
+        varies_with = {name: frozenset([name]) for name in axes}
+        around = frozenset(axis.name for axis in loop.axes)
+        accesses = list(_accesses(loop.body, (), (), around, written, varies_with))
+        setting = Setting(kernel, axes, loop.axes, varies_with)
+        for tensor in sorted(written):
+            own = list({_key(access): access for access in accesses if access.stmt.tensor == tensor}.values())
+            stores = [access for access in own if isinstance(access.stmt, tile.Store)]
+            loads = [access for access in own if isinstance(access.stmt, tile.Load)]
+            for store in stores:
+                _check_pair(setting, store, store)
+            for at, store in enumerate(stores):
+                for other in stores[:at] + loads:
+                    _check_pair(setting, store, other)
+
+
+def _key(access: Access) -> object:
+    loops = tuple(loop.axis.name for loop in access.loops)
+    return getattr(access.stmt, "unique", None), access.stmt.index, loops, access.conditions
+
+
+def _accesses(
+    body: tile.Body,
+    loops: tuple[tile.Steps, ...],
+    conditions: tuple[Expr, ...],
+    around: frozenset[str],
+    written: set[str],
+    varies_with: dict[str, frozenset[str]],
+) -> Iterator[Access]:
+    """The loads and stores of written tensors. On the way, notes what each scalar varies with."""
+    for stmt in body:
+        if isinstance(stmt, tile.Load | tile.Store) and stmt.tensor in written:
+            yield Access(stmt, loops, conditions)
+        elif isinstance(stmt, tile.Steps):
+            inside = around | {stmt.axis.name}
+            varies_with.update({carry.inner.name: inside for carry in stmt.carries})
+            yield from _accesses(stmt.body, (*loops, stmt), conditions, inside, written, varies_with)
+        elif isinstance(stmt, tile.If):
+            yield from _accesses(stmt.then, loops, (*conditions, stmt.condition), around, written, varies_with)
+            yield from _accesses(stmt.otherwise, loops, conditions, around, written, varies_with)
+        for value in tile_flow.results(stmt):
+            follows_inputs = isinstance(stmt, tile.Full | tile.Scalar | tile.Op) or (
+                isinstance(stmt, tile.Load) and stmt.tensor not in written
+            )
+            if follows_inputs and not value.axes:
+                names = tile_flow.names_in(tile_flow.inputs(stmt))
+                varies_with[value.name] = frozenset().union(*(varies_with.get(name, ()) for name in names))
+            elif not value.axes:
+                varies_with[value.name] = around
+
+
+def _is_promised(access: Access) -> bool:
+    return isinstance(access.stmt, tile.Store) and access.stmt.unique
+
+
+def _check_pair(setting: Setting, store: Access, other: Access) -> None:
+    settled = {axis.name for axis in setting.task_axes}
+    wanted = settled
+    if _is_promised(store) or _is_promised(other):
+        indexed = tile_flow.names_in(store.stmt.index)
+        wanted = {axis.name for axis in setting.task_axes if axis.kind == "tiled" and other is store} - indexed
+    if unproved := unproved_axes(setting, store, other, wanted, set()):
+        axis = next(axis for axis in setting.task_axes if axis.name in unproved)
+        raise _task_race(setting, store, other, axis)
+    for loop, theirs in zip(store.loops, other.loops, strict=False):
+        if loop is not theirs:
+            break
+        if loop.axis.kind == "tiled" and unproved_axes(setting, store, other, {loop.axis.name}, settled):
+            raise _step_race(store, other, loop.axis)
+        settled = settled | {loop.axis.name}
+
+
+def _other_access(store: Access, other: Access) -> str:
+    verb = "writes" if isinstance(other.stmt, tile.Store) else "reads"
+    line = other.stmt.span.line if other.stmt.span.file == store.stmt.span.file else other.stmt.span
+    return f"{verb} too" if other is store else f"{verb} at line {line}"
+
+
+def _task_race(setting: Setting, store: Access, other: Access, axis: tile.Axis) -> KernelError:
+    tensor, name = store.stmt.tensor, axis.knob
+    symbols = tile_flow.names_in(store.stmt.index)
+    cause = f"this store may write an element of {tensor} that a task with another {name} {_other_access(store, other)}"
+    fix = "if no two tasks ever do, promise it with td.store(..., unique=True)"
+    if other is store and not any(axis.name in setting.varies_with.get(symbol, ()) for symbol in symbols):
+        cause = f"every {name} writes the same elements of {tensor}, since the index does not depend on it"
+        fix = f"index {tensor} with {name}, or walk {name} with td.steps and store once after that loop"
+    elif isinstance(other.stmt, tile.Load):
+        fix = "write to another tensor, or do the reading in an earlier td.tasks loop"
+    return KernelError(cause, fix, store.stmt.span)
+
+
+def _step_race(store: Access, other: Access, axis: tile.Axis) -> KernelError:
+    tensor, name = store.stmt.tensor, axis.knob
+    if other is store and axis.name not in tile_flow.names_in(store.stmt.index):
+        cause = f"this store runs once for each tile of {name}, on the same elements of {tensor}"
+        fix = "carry the value in a variable, and store it after the loop"
+    else:
+        cause = f"this store may write an element of {tensor} that another tile of {name} {_other_access(store, other)}"
+        fix = f"use a separate loop or tensor for one of them, or walk {name} one index at a time with td.each"
+    return KernelError(f"{cause}, so the answer would depend on the tile size", fix, store.stmt.span)

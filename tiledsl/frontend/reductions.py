@@ -1,0 +1,92 @@
+"""Reductions and dots."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from tiledsl.dtypes import bool_, i8, i32
+from tiledsl.frontend import arithmetic
+from tiledsl.frontend.builder import Builder, tile_of
+from tiledsl.frontend.values import Tile
+from tiledsl.ir import ops, tile
+
+Reduction = Literal["sum", "max", "min", "argmax", "cumsum"]
+
+
+def _reduced_axis(b: Builder, value: object, function: str) -> str:
+    axis = arithmetic.axis_of(b, value, function)
+    name = b.listed([axis.name])
+    if axis.kind == "each":
+        raise b.refuse(
+            f"{function} cannot run along {name}, which td.each gives one index at a time",
+            f"drop td.each to get tiles of {name}, or carry the result through a td.steps loop",
+        )
+    if axis.name in (b.task_axes or ()):
+        raise b.refuse(
+            f"{function} along the task axis {name} would cover one tile, whose size the schedule chooses",
+            f"walk {name} with td.steps and carry the result, or make it with td.whole",
+        )
+    return axis.name
+
+
+def _needs_row(b: Builder, axis: str, function: str) -> str:
+    row = b.listed([b.rows[axis]])
+    return f"the bounds of {b.listed([axis])} differ for each {row}, so {function} along it needs the axis {row}"
+
+
+def reduce(b: Builder, op: Reduction, value: object, along: object, where: object) -> Tile:
+    function = f"td.{op}"
+    axis, operand = _reduced_axis(b, along, function), b.operand(value)
+    mask = None if where is None else b.value_of(arithmetic.mask_operand(b, where, "where="))
+    axes = b.joined([arithmetic.axes_of(operand), mask.axes if mask else ()])
+    if axis not in axes:
+        raise b.refuse(
+            f"{function} runs along {b.listed([axis])}, but its operand has "
+            + (f"only {b.listed(axes)}" if axes else "no axes"),
+            f"reduce an axis that it has; td.full(dtype, value, {b.listed([axis])}) makes a tile with this one",
+        )
+    if (row := b.rows.get(axis)) and row not in axes:
+        if len(axes) == 2:
+            raise b.refuse(f"{_needs_row(b, axis, function)}, a third", "use td.dot, or walk the rows with td.each")
+        axes = b.joined([axes, (row,)])
+    given = arithmetic.meeting_dtype([operand])
+    source = b.value_of(operand, ops.accumulator_dtype(given), axes)
+    rest = axes if op == "cumsum" else tuple(other for other in axes if other != axis)
+    result = b.new_value(i32 if op == "argmax" else source.dtype, rest)
+    b.emit(tile.Reduce(result, op, source, axis, mask, b.span))
+    if op not in ("max", "min"):
+        return tile_of(result)
+    if given is bool_:
+        return tile_of(b.op("gt", bool_, result, b.value_of(0)))
+    return tile_of(b.value_of(tile_of(result), given))
+
+
+def dot(b: Builder, left: object, right: object, over: object) -> Tile:
+    axis, operands = _reduced_axis(b, over, "td.dot"), [b.operand(left), b.operand(right)]
+    groups = [arithmetic.axes_of(operand) for operand in operands]
+    for which, axes in zip(("first", "second"), groups, strict=True):
+        if axis not in axes:
+            cause = f"td.dot contracts {b.listed([axis])}, but its {which} operand has " + (b.listed(axes) or "no axes")
+            raise b.refuse(cause, "pass as over= the axis that both operands have")
+    dtype = arithmetic.meeting_dtype(operands)
+    if groups[0] == groups[1]:
+        side, b.side = b.side, None
+        wide = ops.accumulator_dtype(dtype)
+        product = b.op("mul", wide, *(b.value_of(operand, wide) for operand in operands))
+        total = reduce(b, "sum", tile_of(product), over, None)
+        b.side = side
+        return total
+    if b.side == "vector":
+        raise b.refuse("td.dot runs on the cube, but this is a vector section", 'move it to td.section("cube")')
+    if dtype.kind != "float" and dtype is not i8:
+        raise b.refuse(f"td.dot takes floats or i8, not {dtype}", "convert the operands with .to")
+    if (row := b.rows.get(axis)) and row not in groups[0] + groups[1]:
+        narrower = 0 if len(groups[0]) == 1 else 1
+        if len(groups[narrower]) == 2:
+            raise b.refuse(f"{_needs_row(b, axis, 'td.dot')} in one operand", "walk the rows with td.each")
+        groups[narrower] = b.joined([groups[narrower], (row,)])
+    first, second = (b.value_of(operand, dtype, axes) for operand, axes in zip(operands, groups, strict=True))
+    rest = b.joined([tuple(other for other in axes if other != axis) for axes in groups])
+    result = b.new_value(ops.accumulator_dtype(dtype), rest)
+    b.emit(tile.Dot(result, first, second, axis, b.span))
+    return tile_of(result)

@@ -1,0 +1,183 @@
+"""The one table of elementwise operations, and the rules by which dtypes meet and convert."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tiledsl.dtypes import DType, bool_, f16, f32, i32
+
+Array = NDArray[Any]
+Rule = Literal["number", "float", "integer", "compare", "logic", "select", "convert"]
+
+
+@dataclass(frozen=True, slots=True)
+class Operation:
+    """One operation. `numpy` is its meaning on operands of one dtype, with narrow floats widened to `f32`.
+
+    `rule` says what it takes and gives: `number`, `float` and `integer` keep such a dtype; `compare` gives `bool_`;
+    `logic` keeps `bool_`; `select` takes a `bool_` and two of any dtype; `convert` changes the dtype or the axes.
+    """
+
+    name: str
+    arity: int
+    rule: Rule
+    numpy: Callable[..., Array]
+
+
+@functools.cache
+def _erf_table() -> Array:
+    return np.array([math.erf(step / 128) for step in range(6 * 128 + 1)])
+
+
+def _erf(x: Array) -> Array:
+    """NumPy has no erf: this is a cubic Taylor step from the nearest multiple of 1/128, good to about 1e-10."""
+    size = np.minimum(np.abs(x), 6, dtype=np.float64)
+    nearest = np.rint(np.nan_to_num(size) * 128)
+    at = nearest / 128
+    step = size - at
+    slope = 2 / math.sqrt(math.pi) * np.exp(-at * at)
+    curve = 1 - at * step + (2 * at * at - 1) / 3 * step * step
+    return np.asarray(np.copysign(_erf_table()[nearest.astype(np.intp)] + slope * step * curve, x), x.dtype)
+
+
+def _sigmoid(x: Array) -> Array:
+    small = np.exp(-np.abs(x))
+    return np.asarray(np.where(x < 0, small, 1) / (1 + small))
+
+
+OPS: dict[str, Operation] = {
+    op.name: op
+    for op in (
+        Operation("add", 2, "number", np.add),
+        Operation("sub", 2, "number", np.subtract),
+        Operation("mul", 2, "number", np.multiply),
+        Operation("div", 2, "float", np.divide),
+        Operation("floordiv", 2, "integer", np.floor_divide),
+        Operation("mod", 2, "integer", np.mod),
+        Operation("neg", 1, "number", np.negative),
+        Operation("abs", 1, "number", np.abs),
+        Operation("exp", 1, "float", np.exp),
+        Operation("log", 1, "float", np.log),
+        Operation("sqrt", 1, "float", np.sqrt),
+        Operation("rsqrt", 1, "float", lambda x: 1 / np.sqrt(x)),
+        Operation("tanh", 1, "float", np.tanh),
+        Operation("sigmoid", 1, "float", _sigmoid),
+        Operation("erf", 1, "float", _erf),
+        Operation("maximum", 2, "number", np.maximum),
+        Operation("minimum", 2, "number", np.minimum),
+        Operation("where", 3, "select", np.where),
+        Operation("lt", 2, "compare", np.less),
+        Operation("le", 2, "compare", np.less_equal),
+        Operation("gt", 2, "compare", np.greater),
+        Operation("ge", 2, "compare", np.greater_equal),
+        Operation("eq", 2, "compare", np.equal),
+        Operation("ne", 2, "compare", np.not_equal),
+        Operation("and", 2, "logic", np.logical_and),
+        Operation("or", 2, "logic", np.logical_or),
+        Operation("not", 1, "logic", np.logical_not),
+        Operation("cast", 1, "convert", np.asarray),
+        Operation("broadcast", 1, "convert", np.asarray),
+    )
+}
+
+
+def is_fp8(dtype: DType) -> bool:
+    return dtype.kind == "float" and dtype.size == 1
+
+
+def promote(a: DType, b: DType) -> DType:
+    """The dtype in which two tiles meet."""
+    if a is b or b is bool_:
+        return a
+    if a is bool_:
+        return b
+    if a.kind != b.kind:
+        return f32
+    if a.size != b.size:
+        return a if a.size > b.size else b
+    return f16 if is_fp8(a) else f32
+
+
+def common_dtype(tiles: Sequence[DType], numbers: Sequence[DType] = ()) -> DType:
+    """The dtype in which tiles and Python numbers meet. A number, given by its default dtype, yields to the tiles."""
+    if not tiles:
+        return functools.reduce(promote, numbers, bool_) if numbers else f32
+    dtype = functools.reduce(promote, tiles)
+    for number in numbers:
+        if dtype is bool_ or (number.kind, dtype.kind) == ("float", "int"):
+            dtype = promote(dtype, number)
+    return dtype
+
+
+def operand_dtype(op: str, common: DType) -> DType | None:
+    """The dtype in which `op` works on operands that meet in `common`, or None if it does not take them."""
+    rule = OPS[op].rule
+    if rule in ("select", "convert"):
+        return common
+    if rule == "logic":
+        return common if common is bool_ else None
+    if common.kind == "float":
+        return None if rule == "integer" else f32 if is_fp8(common) else common
+    return f32 if rule == "float" else i32 if common is bool_ else common
+
+
+def result_dtype(op: str, operands: DType) -> DType:
+    return bool_ if OPS[op].rule == "compare" else operands
+
+
+def accumulator_dtype(dtype: DType) -> DType:
+    """The dtype in which reductions and dots of `dtype` are done."""
+    return f32 if dtype.kind == "float" else promote(dtype, i32)
+
+
+def convert(data: Array, dtype: DType) -> Array:
+    """The meaning of `cast`: it rounds to nearest even, and saturates to fp8 and to integers, where NaN gives 0."""
+    if data.dtype == dtype.numpy:
+        return data
+    is_float = data.dtype.kind not in "ib"
+    if is_float and data.dtype.itemsize < 4:
+        data = data.astype(np.float32)
+    with np.errstate(all="ignore"):
+        if dtype.kind == "int":
+            return _round_to_integer(data, dtype) if is_float else _saturate(data, dtype)
+        if dtype.kind == "float" and not is_float:
+            data = data.astype(np.float32)
+        if is_fp8(dtype):
+            data = np.clip(data, dtype.lowest, dtype.highest)
+        return np.asarray(data).astype(dtype.numpy, copy=False)
+
+
+def _saturate(data: Array, dtype: DType) -> Array:
+    if data.dtype.itemsize > dtype.size:
+        data = np.clip(data, dtype.lowest, dtype.highest)
+    return np.asarray(data).astype(dtype.numpy)
+
+
+def _round_to_integer(data: Array, dtype: DType) -> Array:
+    rounded = np.rint(data)
+    too_high = rounded >= -float(dtype.lowest)
+    in_range = np.where(too_high | np.isnan(rounded), 0, np.maximum(rounded, float(dtype.lowest)))
+    return np.where(too_high, dtype.numpy.type(dtype.highest), in_range.astype(dtype.numpy))
+
+
+def round_number(number: float, dtype: DType) -> float:
+    """A Python number as `dtype` holds it: a float, or an int for integers and `bool_`."""
+    if dtype.kind == "float":
+        return float(convert(np.asarray(float(number)), dtype))
+    if dtype.kind == "int" and isinstance(number, int):
+        return max(dtype.lowest, min(int(number), dtype.highest))
+    return int(convert(np.asarray(number), dtype))
+
+
+def evaluate(op: str, dtype: DType, *operands: Array) -> Array:
+    """`op` on arrays of `dtype`, rounded to its result's dtype. The caller silences NumPy's floating-point warnings."""
+    if dtype.kind == "float" and dtype.size < 4 and op != "where":
+        operands = tuple(operand.astype(np.float32) for operand in operands)
+    return np.asarray(OPS[op].numpy(*operands)).astype(result_dtype(op, dtype).numpy, copy=False)

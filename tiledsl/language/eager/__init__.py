@@ -1,0 +1,59 @@
+"""The eager run: a kernel as plain Python on NumPy. It is the oracle, and shares only the table of operations."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+from tiledsl.dtypes import DType
+from tiledsl.errors import InputError
+from tiledsl.ir.ops import Array
+from tiledsl.language.eager.memory import Tensor
+from tiledsl.language.eager.state import RUN, Run
+from tiledsl.language.eager.tiles import constant, integer
+from tiledsl.language.signature import signature_of
+from tiledsl.language.symbols import BOUND_DTYPES, DIM_READER
+
+
+def run_eager(
+    fn: Callable[..., object],
+    arrays: Mapping[str, Array],
+    scalars: Mapping[str, float],
+    dims: Mapping[str, int],
+    dtypes: Mapping[str, DType],
+    tiles: Mapping[str, int] | int | None = None,
+) -> None:
+    """Runs `fn`, writing to `arrays` in place. Scratch that is left out is allocated, and scalars take their defaults.
+
+    `tiles` is for tests: a tile size for each loop variable, or one for all. Legality is the frontend's to check.
+    """
+    signature = signature_of(fn)
+    parameters: dict[str, object] = {}
+    for tensor in signature.tensors:
+        dtype = tensor.dtype_in(dtypes)
+        array = arrays.get(tensor.name)
+        if array is None:
+            array = np.full(tensor.shape_in(dims), np.nan if dtype.kind == "float" else 0, dtype.numpy)
+        parameters[tensor.name] = Tensor(tensor, dtype, array)
+    for argument in signature.arguments:
+        value = scalars.get(argument.name, argument.default)
+        if value is None:
+            raise InputError(f"{signature.name} needs the scalar {argument.name}", f"pass {argument.name}=...")
+        is_integer = argument.dtype.kind == "int"
+        parameters[argument.name] = (
+            integer(int(value), argument.dtype) if is_integer else constant(value, argument.dtype)
+        )
+    run = Run(dims, tiles, all(len(tensor.shape) == 1 for tensor in signature.tensors))
+    bindings: list[tuple[ContextVar[Any], object]] = [
+        (RUN, run),
+        (BOUND_DTYPES, dtypes),
+        (DIM_READER, lambda size: integer(run.size_of(size))),
+    ]
+    with ExitStack() as stack, np.errstate(all="ignore"):
+        for variable, bound in bindings:
+            stack.callback(variable.reset, variable.set(bound))
+        fn(**parameters)

@@ -1,0 +1,220 @@
+"""Loads and stores of the eager run, and its checks on indices that come from data."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tiledsl.dtypes import DType, bool_
+from tiledsl.errors import CheckError, Span
+from tiledsl.ir.ops import Array
+from tiledsl.language.eager.reductions import counted_lanes
+from tiledsl.language.eager.state import Lanes, current_run, refusal, user_span
+from tiledsl.language.eager.tiles import Axes, Tile, as_tile, exact_of, filled, joined, live_of, spread
+from tiledsl.language.signature import TensorParam
+from tiledsl.language.symbols import Dim
+
+
+@dataclass(frozen=True, slots=True)
+class Tensor:
+    param: TensorParam
+    dtype: DType
+    array: Array
+
+    @property
+    def shape(self) -> tuple[object, ...]:
+        return tuple(Dim(size) if size.value is None else size.value for size in self.param.shape)
+
+    def __repr__(self) -> str:
+        return f"{self.param.name}: {self.dtype}{list(self.array.shape)}\n{self.array}"
+
+    def __getitem__(self, index: object) -> Tile:
+        region = _locate(self, index)
+        if region.window is not None:
+            data = np.array(self.array[region.window].transpose(region.order))
+        elif self.array.size:
+            data = np.where(region.inside, self.array[region.clipped], np.zeros((), self.dtype.numpy))
+        else:
+            data = np.zeros((), self.dtype.numpy)
+        if self.param.role != "in":
+            region.touch = _record(region, region.inside, None)
+        live = None if region.live.all() else filled(region.live, region.axes)
+        return Tile(filled(data, region.axes), self.dtype, region.axes, live, region=region)
+
+    def __setitem__(self, index: object, value: object) -> None:
+        _write(_locate(self, index), value, None, unique=False)
+
+
+@dataclass(slots=True)
+class Region:
+    """The elements that an index names. Each array broadcasts against `axes`.
+
+    If they are a plain slice that lies inside the tensor, `window` is that slice and `order` sorts its dimensions.
+    """
+
+    tensor: Tensor
+    axes: Axes
+    places: tuple[Array, ...]
+    inside: Array
+    live: Array
+    window: tuple[object, ...] | None = None
+    order: tuple[int, ...] = ()
+    touch: Touch | None = None
+
+    @property
+    def clipped(self) -> tuple[Array, ...]:
+        sizes = self.tensor.array.shape
+        return tuple(np.clip(place, 0, size - 1) for place, size in zip(self.places, sizes, strict=True))
+
+
+@dataclass(slots=True)
+class Touch:
+    """A load or store of a written tensor. `promise` is the line of a store that says `unique=True`."""
+
+    region: Region
+    lanes: Array
+    task: Axes
+    promise: Span | None
+
+
+def _locate(tensor: Tensor, index: object) -> Region:
+    indices = [as_tile(item) for item in (index if isinstance(index, tuple) else (index,))]
+    if len(indices) != tensor.array.ndim or any(tile.dtype.kind != "int" for tile in indices):
+        raise refusal(f"{tensor.param.name} takes {tensor.array.ndim} integer indices", "give one for each dim")
+    axes = joined(tile.axes for tile in indices)
+    places, inside, live = [], np.asarray(True), np.asarray(True)
+    overruns: list[tuple[int, Array]] = []
+    for position, (tile, size) in enumerate(zip(indices, tensor.array.shape, strict=True)):
+        is_gather = bool(tile.axes) and not tile.slope
+        exact = None if is_gather else exact_of(tile)
+        place = spread(tile.data.astype(np.int64) if exact is None else exact, tile.axes, axes)
+        places.append(place)
+        if is_gather:
+            live = live & live_of(tile, axes)
+        below, beyond = place < 0, place >= size
+        if not (below.any() or beyond.any()):
+            continue
+        inside = inside & ~(below | beyond)
+        if is_gather or (tile.from_data and not tile.axes):
+            overruns.append((position, beyond))
+        else:
+            live = live & ~(beyond if tile.from_data else below | beyond)
+    region = Region(tensor, axes, tuple(places), inside & live, live)
+    for position, beyond in overruns:
+        _report_overrun(region, position, beyond)
+    if region.inside.all():
+        _find_window(region, indices)
+    return region
+
+
+def _report_overrun(region: Region, position: int, beyond: Array) -> None:
+    wrong = filled(beyond & region.live, region.axes)
+    for lanes in region.axes:
+        if lanes.inside is not None:
+            wrong = wrong & spread(lanes.inside.any(0), (lanes,), region.axes)
+    if wrong.any() and not current_run().rehearsing:
+        name, size = region.tensor.param.name, region.tensor.array.shape[position]
+        first = filled(region.places[position], region.axes)[wrong].flat[0]
+        raise CheckError(
+            f"index {first} is past the end of dim {position} of {name}, which has size {size}",
+            f"keep indices from data below {size}, and use a negative one for none",
+            user_span(),
+        )
+
+
+def _find_window(region: Region, indices: Sequence[Tile]) -> None:
+    used = [lanes for tile in indices for lanes in tile.axes]
+    if len(used) != len(region.axes) or not all(used) or any(tile.axes and not tile.slope for tile in indices):
+        return
+    window: list[object] = []
+    for tile, place in zip(indices, region.places, strict=True):
+        first = int(place.flat[0])
+        if tile.axes and tile.slope:
+            stop = first + tile.slope * place.size
+            window.append(slice(first, stop if stop >= 0 else None, tile.slope))
+        else:
+            window.append(first)
+    region.window, region.order = (*window, ...), tuple(used.index(lanes) for lanes in region.axes)
+
+
+def store(target: object, value: object, mask: object, unique: bool) -> None:
+    if not isinstance(target, Tile) or target.region is None:
+        raise refusal("td.store needs the place to write", "write td.store(y[m, n], value)")
+    if target.region.touch is not None:
+        target.region.touch.lanes = np.asarray(False)  # naming the place does not read it
+    _write(target.region, value, None if mask is None else as_tile(mask, bool_), unique=unique)
+
+
+def _write(region: Region, value: object, mask: Tile | None, *, unique: bool) -> None:
+    tensor, axes = region.tensor, region.axes
+    if tensor.param.role == "in":
+        raise refusal(f"{tensor.param.name} is an input and cannot be written", "declare it as Out or InOut")
+    tile = as_tile(value, tensor.dtype)
+    if joined([axes, tile.axes, () if mask is None else mask.axes]) != axes:
+        raise refusal("the stored value has an axis that the index lacks", "reduce that axis, or index with it")
+    if current_run().rehearsing:
+        return
+    data = filled(spread(tile.data, tile.axes, axes), axes)
+    written = region.inside & counted_lanes(axes, tile, mask)
+    _record(region, written, user_span() if unique else None, is_store=True)
+    if region.window is not None:
+        np.copyto(
+            tensor.array[region.window].transpose(region.order), data, where=written if not written.all() else True
+        )
+    elif written.any():
+        chosen = filled(written, axes)
+        tensor.array[tuple(filled(place, axes)[chosen] for place in region.places)] = data[chosen]
+
+
+def _record(region: Region, lanes: Array, promise: Span | None, *, is_store: bool = False) -> Touch | None:
+    run = current_run()
+    if run.task is None or run.rehearsing:
+        return None
+    if not is_store and len(region.axes) == 2 and region.axes[1].row is region.axes[0]:
+        lanes = lanes & region.axes[1].inside
+    run.touches.append(Touch(region, lanes, run.task, promise))
+    return run.touches[-1]
+
+
+def check_promises(touches: Sequence[Touch]) -> None:
+    """Checks, after a task loop, that no element stored with `unique=True` was touched by two tasks."""
+    promised = {touch.region.tensor.param.name for touch in touches if touch.promise}
+    for name in sorted(promised):
+        own = [touch for touch in touches if touch.region.tensor.param.name == name and touch.lanes.any()]
+        if not own:
+            continue
+        array = own[0].region.tensor.array
+        listed = [_elements_and_tasks(touch) for touch in own]
+        elements, tasks = (np.concatenate(column) for column in zip(*listed, strict=True))
+        distinct, inverse = np.unique(elements, return_inverse=True)
+        one_task = np.empty(len(distinct), np.int64)
+        one_task[inverse] = tasks
+        shared = np.unique(elements[(tasks != one_task[inverse]) | (tasks < 0)])
+        for touch, (touched, _) in zip(own, listed, strict=True) if len(shared) else ():
+            if touch.promise and len(broken := np.intersect1d(touched, shared)):
+                element = ", ".join(str(at) for at in np.unravel_index(broken[0], array.shape))
+                raise CheckError(
+                    f"this store says unique=True, but more than one task touches {name}[{element}]",
+                    "make the indices distinct, or walk them in order with td.steps(td.each(...))",
+                    touch.promise,
+                )
+
+
+def _elements_and_tasks(touch: Touch) -> tuple[Array, Array]:
+    """The flat offset of each element touched, and the number of the task lane that did; -1 if several did."""
+    region = touch.region
+
+    def with_axis(number: Array, lanes: Lanes) -> Array:
+        if lanes in region.axes:
+            return np.asarray(number * lanes.extent + spread(lanes.positions, (lanes,), region.axes))
+        return np.asarray(number * lanes.extent + lanes.start)
+
+    tasks = functools.reduce(with_axis, touch.task, np.asarray(0))
+    if any(len(lanes) > 1 and lanes not in region.axes for lanes in touch.task):
+        tasks = np.asarray(-1)
+    chosen = filled(touch.lanes, region.axes)
+    places = tuple(filled(place, region.axes)[chosen] for place in region.places)
+    return np.asarray(np.ravel_multi_index(places, region.tensor.array.shape)), filled(tasks, region.axes)[chosen]

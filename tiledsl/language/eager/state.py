@@ -1,0 +1,100 @@
+"""What an eager run knows at the moment: its dims and the current tile of each open loop."""
+
+from __future__ import annotations
+
+import inspect
+import os
+from collections.abc import Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from types import FrameType
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tiledsl.errors import KernelError, Span
+from tiledsl.ir.expr import Expr
+from tiledsl.ir.ops import Array
+
+if TYPE_CHECKING:
+    from tiledsl.language.eager.memory import Touch
+
+_LANGUAGE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+
+@dataclass(eq=False, slots=True)
+class Lanes:
+    """The current tile of an axis: positions `start` up to `stop`, out of `extent`.
+
+    Under per-row bounds `row` is the row axis and `inside[r, lane]` says which lanes are within them. Tiles order
+    their axes by `serial`, which grows as axes are made.
+    """
+
+    name: str
+    serial: int
+    start: int
+    stop: int
+    extent: int
+    row: Lanes | None = None
+    inside: Array | None = None
+    is_open: bool = True
+
+    def __len__(self) -> int:
+        return self.stop - self.start
+
+    @property
+    def positions(self) -> Array:
+        return np.arange(self.start, self.stop, dtype=np.int64)
+
+
+@dataclass(slots=True)
+class Run:
+    """`task` holds the axes of the current task, and `touches` what the current task loop did to written tensors.
+
+    While `rehearsing`, the body of a loop without trips runs only to show the dtypes and axes of what it carries.
+    """
+
+    dims: Mapping[str, int]
+    tile_sizes: Mapping[str, int] | int | None
+    is_flat: bool
+    serial: int = 0
+    open_tiles: list[Lanes] = field(default_factory=list)
+    task: tuple[Lanes, ...] | None = None
+    touches: list[Touch] = field(default_factory=list)
+    rehearsing: bool = False
+
+    def size_of(self, size: Expr) -> int:
+        for missing in size.symbols() - self.dims.keys():
+            raise refusal(f"dim {missing} is not in the kernel's signature", "use it in the shape of a tensor")
+        return size.evaluate(self.dims)
+
+    def new_lanes(self, name: str, start: int, stop: int, extent: int) -> Lanes:
+        self.serial += 1
+        return Lanes(name, self.serial, start, stop, extent)
+
+
+RUN: ContextVar[Run | None] = ContextVar("RUN", default=None)
+
+
+def current_run() -> Run:
+    if (run := RUN.get()) is None:
+        raise refusal("this function works only inside a kernel", "call it from a function marked @td.kernel")
+    return run
+
+
+def user_frame() -> FrameType:
+    """The innermost frame of the user's own code."""
+    frame = inspect.currentframe()
+    assert frame is not None
+    while frame.f_back and frame.f_code.co_filename.startswith(_LANGUAGE_FOLDER):
+        frame = frame.f_back
+    return frame
+
+
+def user_span() -> Span:
+    frame = user_frame()
+    return Span(frame.f_code.co_filename, frame.f_lineno)
+
+
+def refusal(cause: str, fix: str) -> KernelError:
+    return KernelError(cause, fix, user_span())

@@ -1,0 +1,150 @@
+"""The functions that a kernel calls.
+
+The frontend knows each by its identity and never runs it. Their bodies are the way into the eager run.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, Literal
+
+from tiledsl.language.eager import loops, memory, reductions, tiles
+from tiledsl.language.symbols import Each
+
+
+def tasks(*sizes: Any) -> Iterator[Any]:
+    """A loop over independent tasks, with one new axis for each size. They run on any core, in any order."""
+    return loops.tasks(sizes)
+
+
+def steps(size: Any, *, start: Any = None, stop: Any = None) -> Iterator[Any]:
+    """An ordered loop over a new axis, which may carry values. A bound is a scalar or has one value for each row."""
+    return loops.steps(size, start, stop)
+
+
+def each(size: Any) -> Each:
+    """Makes `tasks` or `steps` give one scalar index at a time instead of a tile."""
+    return Each(size)
+
+
+def whole(size: Any) -> Any:
+    """A new axis that is never split. Its size is fixed when the kernel is compiled."""
+    return loops.whole(size)
+
+
+def section(side: Literal["cube", "vector"]) -> AbstractContextManager[None]:
+    """States which kind of core runs a block. Sections are inferred anyway; a written one is checked."""
+    return nullcontext()
+
+
+def zeros(dtype: Any, *axes: Any) -> Any:
+    """A tile of zeros."""
+    return tiles.full(dtype, 0, axes)
+
+
+def full(dtype: Any, value: Any, *axes: Any) -> Any:
+    """A tile with `value` in every lane."""
+    return tiles.full(dtype, value, axes)
+
+
+def store(target: Any, value: Any, mask: Any = None, *, unique: bool = False) -> None:
+    """Writes `value` to `target`, such as `y[m, n]`, where `mask` holds.
+
+    `unique` is your promise that no other task touches these elements, for indices that the compiler cannot prove.
+    """
+    memory.store(target, value, mask, unique)
+
+
+def exp(x: Any) -> Any:
+    return tiles.apply("exp", x)
+
+
+def log(x: Any) -> Any:
+    return tiles.apply("log", x)
+
+
+def sqrt(x: Any) -> Any:
+    return tiles.apply("sqrt", x)
+
+
+def rsqrt(x: Any) -> Any:
+    return tiles.apply("rsqrt", x)
+
+
+def abs(x: Any) -> Any:
+    return tiles.apply("abs", x)
+
+
+def tanh(x: Any) -> Any:
+    return tiles.apply("tanh", x)
+
+
+def sigmoid(x: Any) -> Any:
+    return tiles.apply("sigmoid", x)
+
+
+def erf(x: Any) -> Any:
+    return tiles.apply("erf", x)
+
+
+def maximum(a: Any, b: Any) -> Any:
+    """The greater in each lane; NaN if either is."""
+    return tiles.apply("maximum", a, b)
+
+
+def minimum(a: Any, b: Any) -> Any:
+    """The lesser in each lane; NaN if either is."""
+    return tiles.apply("minimum", a, b)
+
+
+def where(condition: Any, a: Any, b: Any) -> Any:
+    """`a` where `condition` holds, and `b` elsewhere."""
+    return tiles.apply("where", condition, a, b)
+
+
+def sum(tile: Any, axis: Any, *, where: Any = None) -> Any:
+    """The sum of the live lanes along `axis`, in `f32` for floats and at least `i32` for integers."""
+    return reductions.reduce("sum", tile, axis, where)
+
+
+def max(tile: Any, axis: Any, *, where: Any = None) -> Any:
+    """The greatest live lane along `axis`."""
+    return reductions.reduce("max", tile, axis, where)
+
+
+def min(tile: Any, axis: Any, *, where: Any = None) -> Any:
+    """The least live lane along `axis`."""
+    return reductions.reduce("min", tile, axis, where)
+
+
+def argmax(tile: Any, axis: Any, *, where: Any = None) -> Any:
+    """The position along `axis` of the first greatest live lane, or -1 if none is live."""
+    return reductions.reduce("argmax", tile, axis, where)
+
+
+def cumsum(tile: Any, axis: Any, *, where: Any = None) -> Any:
+    """The running sum along `axis`, each lane included."""
+    return reductions.reduce("cumsum", tile, axis, where)
+
+
+def dot(a: Any, b: Any, *, over: Any) -> Any:
+    """The sum of `a * b` along the axis `over`, in `f32` or, for `i8`, in `i32`."""
+    return reductions.dot(a, b, over)
+
+
+class Combiner:
+    """A function of two like operands, which its author promises is associative up to rounding."""
+
+    def __init__(self, fn: Callable[[Any, Any], Any]) -> None:
+        self.fn = fn
+        functools.update_wrapper(self, fn)
+
+    def __call__(self, left: Any, right: Any) -> Any:
+        return self.fn(*tiles.alike(left, right))
+
+
+def combiner(fn: Callable[[Any, Any], Any]) -> Combiner:
+    """Marks `fn(left, right)` as associative, so that a loop that updates its values with it may be split."""
+    return Combiner(fn)

@@ -1,0 +1,243 @@
+"""A kernel's parameters, and how the arrays of a call fix its dtypes and dims."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from types import FunctionType
+
+from tiledsl.dtypes import DType, f32, i32, i64
+from tiledsl.errors import InputError, KernelError, Span
+from tiledsl.ir.expr import Expr
+from tiledsl.ir.tile import Argument, Role
+from tiledsl.language.source import file_lines
+from tiledsl.language.symbols import DTypeVar, Extreme, TensorType, as_number, dim_expr
+
+_SCALAR_DTYPES: dict[object, DType] = {f32: f32, i32: i32, i64: i64, float: f32, int: i32}
+
+
+@dataclass(frozen=True, slots=True)
+class TensorParam:
+    name: str
+    role: Role
+    dtype: DType | DTypeVar
+    shape: tuple[Expr, ...]
+
+    def dtype_in(self, dtypes: Mapping[str, DType]) -> DType:
+        return self.dtype if isinstance(self.dtype, DType) else dtypes[self.dtype.name]
+
+    def shape_in(self, dims: Mapping[str, int]) -> tuple[int, ...]:
+        shape = tuple(size.evaluate(dims) for size in self.shape)
+        if any(size < 0 for size in shape):
+            raise InputError(f"{self.name} would have the shape {list(shape)}", f"keep {list(self.shape)} at 0 or more")
+        return shape
+
+
+@dataclass(frozen=True, slots=True)
+class Signature:
+    name: str
+    tensors: tuple[TensorParam, ...]
+    arguments: tuple[Argument, ...]
+    dims: tuple[str, ...]
+    dtype_vars: tuple[DTypeVar, ...]
+    span: Span
+
+    def solve_dtypes(self, given: Mapping[str, DType], known: Mapping[str, DType] | None = None) -> dict[str, DType]:
+        """Each dtype variable, from the dtypes `given` for tensors and the variables already `known`."""
+        solved = dict(known or {})
+        _refuse_unknown_names(self.name, "dtype variable", solved, [variable.name for variable in self.dtype_vars])
+        origin: dict[str, str] = {}
+        for tensor in self.tensors:
+            if tensor.name not in given:
+                continue
+            found, wanted, reason = given[tensor.name], tensor.dtype, ""
+            if isinstance(wanted, DTypeVar):
+                if found not in wanted.choices:
+                    choices = " or ".join(map(str, wanted.choices))
+                    raise InputError(f"{tensor.name} is {found}, but {self.name} takes {choices}", "convert it first")
+                if wanted.name not in solved:
+                    solved[wanted.name], origin[wanted.name] = found, f", as {tensor.name} is"
+                reason = f" ({wanted} is {solved[wanted.name]}{origin.get(wanted.name, '')})"
+                wanted = solved[wanted.name]
+            if found is not wanted:
+                raise InputError(f"{tensor.name} is {found}, but must be {wanted}{reason}", f"convert it to {wanted}")
+        return {variable.name: self._chosen(variable, solved) for variable in self.dtype_vars}
+
+    def _chosen(self, variable: DTypeVar, solved: Mapping[str, DType]) -> DType:
+        choices = " or ".join(map(str, variable.choices))
+        if variable.name not in solved:
+            if len(variable.choices) == 1:
+                return variable.choices[0]
+            users = [tensor.name for tensor in self.tensors if tensor.dtype == variable]
+            raise InputError(f"nothing fixes the dtype {variable} of {self.name}", f"pass {users[0]} as {choices}")
+        if solved[variable.name] not in variable.choices:
+            raise InputError(f"{variable} cannot be {solved[variable.name]} in {self.name}", f"use {choices}")
+        return solved[variable.name]
+
+    def solve_dims(self, shapes: Mapping[str, Sequence[int]], known: Mapping[str, int] | None = None) -> dict[str, int]:
+        """Each dim, from the `shapes` given for tensors and the dims already `known`."""
+        solved = dict(known or {})
+        _refuse_unknown_names(self.name, "dim", solved, self.dims)
+        equations = self._equations(shapes)
+        origin: dict[str, str] = {}
+        while found := _solve_one(equations, solved):
+            name, value, source = found
+            solved[name], origin[name] = value, source
+        for tensor, position, size, actual in equations:
+            if size.symbols() <= solved.keys() and size.evaluate(solved) != actual:
+                reasons = [
+                    f"{name} = {solved[name]}" + (f" from {origin[name]}" if name in origin else "")
+                    for name in sorted(size.symbols())
+                ]
+                raise InputError(
+                    f"dim {position} of {tensor.name} is {actual}, but must be {size}"
+                    + (f", with {', '.join(reasons)}" if reasons else ""),
+                    f"give {tensor.name} the shape {list(tensor.shape)}",
+                )
+        for name in self.dims:
+            if name not in solved:
+                raise InputError(f"nothing fixes the dim {name} of {self.name}", self._how_to_fix(name, shapes))
+        return {name: solved[name] for name in self.dims}
+
+    def _equations(self, shapes: Mapping[str, Sequence[int]]) -> list[_Equation]:
+        equations: list[_Equation] = []
+        for tensor in self.tensors:
+            if (shape := shapes.get(tensor.name)) is None:
+                continue
+            if len(shape) != len(tensor.shape):
+                raise InputError(
+                    f"{tensor.name} has the shape {list(shape)}, of rank {len(shape)}, but must have rank "
+                    f"{len(tensor.shape)}",
+                    f"reshape it to {list(tensor.shape)}",
+                )
+            equations += [(tensor, at, size, int(shape[at])) for at, size in enumerate(tensor.shape)]
+        return sorted(equations, key=lambda equation: equation[2].name is None)
+
+    def _how_to_fix(self, dim: str, shapes: Mapping[str, Sequence[int]]) -> str:
+        for tensor in self.tensors:
+            if tensor.role != "scratch" and tensor.name not in shapes and any(s.coefficient(dim) for s in tensor.shape):
+                return f"pass {tensor.name}, or give {dim} in the shape"
+        return f"use {dim} by itself as a dim of one tensor"
+
+
+_Equation = tuple[TensorParam, int, Expr, int]
+
+
+def _solve_one(equations: list[_Equation], solved: Mapping[str, int]) -> tuple[str, int, str] | None:
+    """A dim that some size, being linear in it and otherwise known, fixes: its name, its value and the tensor."""
+    for tensor, position, size, actual in equations:
+        if size.name is not None and size.name in solved:
+            continue
+        rest = size.substitute(solved)
+        match rest.terms:
+            case ((str(name), factor),):
+                value, remainder = divmod(actual - rest.const, factor)
+                if remainder or value < 0:
+                    raise InputError(
+                        f"dim {position} of {tensor.name} is {actual}, which is not {size} for any whole {name}",
+                        f"give {tensor.name} the shape {list(tensor.shape)}",
+                    )
+                return name, value, tensor.name
+    return None
+
+
+def _refuse_unknown_names(kernel: str, kind: str, given: Mapping[str, object], names: Sequence[str]) -> None:
+    for name in given:
+        if name not in names:
+            fix = f"use {', '.join(names)}" if names else "leave it out"
+            raise InputError(f"{kernel} has no {kind} {name}", fix)
+
+
+@functools.lru_cache(maxsize=1024)
+def signature_of(fn: Callable[..., object]) -> Signature:
+    """Reads a kernel function's annotations."""
+    if not isinstance(fn, FunctionType):
+        raise KernelError(f"a kernel must be a Python function, not {type(fn).__name__}", "put @td.kernel on a def")
+    span = _definition_line(fn)
+    tensors: list[TensorParam] = []
+    arguments: list[Argument] = []
+    for parameter in inspect.signature(fn, follow_wrapped=False).parameters.values():
+        if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+            raise KernelError(f"a kernel cannot take {parameter}", "list each parameter by name, with no /", span)
+        annotation = _annotation(fn, parameter, span)
+        if isinstance(annotation, TensorType):
+            tensors.append(_tensor(parameter, annotation, span))
+        else:
+            arguments.append(_argument(parameter, annotation, span))
+    dims = dict.fromkeys(name for tensor in tensors for size in tensor.shape for name in sorted(size.symbols()))
+    for clash in dims.keys() & {parameter.name for parameter in (*tensors, *arguments)}:
+        raise KernelError(f"{clash} names both a dim and a parameter", "rename the parameter", span)
+    variables = _dtype_vars(tensors, span)
+    return Signature(fn.__name__, tuple(tensors), tuple(arguments), tuple(dims), variables, span)
+
+
+def _definition_line(fn: FunctionType) -> Span:
+    """The line of the `def`, which decorators may precede."""
+    first = fn.__code__.co_firstlineno
+    lines = file_lines(fn.__code__)
+    starts = (at for at in range(first, len(lines) + 1) if lines[at - 1].lstrip().startswith("def "))
+    return Span(fn.__code__.co_filename, next(starts, first))
+
+
+def _annotation(fn: FunctionType, parameter: inspect.Parameter, span: Span) -> object:
+    """The annotation, evaluated here if `from __future__ import annotations` left it as text."""
+    if not isinstance(parameter.annotation, str):
+        return parameter.annotation
+    visible: dict[str, object] = {}
+    frame = inspect.currentframe()
+    while frame and not any(constant is fn.__code__ for constant in frame.f_code.co_consts):
+        frame = frame.f_back
+    if frame:
+        visible.update(frame.f_locals)
+    else:
+        visible.update(inspect.getclosurevars(fn).nonlocals)
+    try:
+        return eval(parameter.annotation, fn.__globals__, visible)
+    except (NameError, AttributeError, SyntaxError, TypeError) as error:
+        cause = f"the annotation of {parameter.name} cannot be evaluated: {error}"
+        raise KernelError(cause, "define its dims and dtypes before the kernel", span) from None
+
+
+def _tensor(parameter: inspect.Parameter, annotation: TensorType, span: Span) -> TensorParam:
+    name, example = parameter.name, "write it as In[td.f16, M, N]"
+    if not annotation.items or not isinstance(dtype := annotation.items[0], DType | DTypeVar):
+        raise KernelError(f"the annotation of {name} must start with a dtype", example, span)
+    if len(annotation.items) == 1:
+        raise KernelError(f"{name} has no dims", "give it at least one, as in Out[td.f32, 1]", span)
+    shape = []
+    for item in annotation.items[1:]:
+        if (size := dim_expr(item)) is None or (size.value or 0) < 0:
+            raise KernelError(f"{item!r} cannot be a dim of {name}", "use td.dims, or an integer of 0 or more", span)
+        shape.append(size)
+    if parameter.default not in (parameter.empty, None):
+        raise KernelError(f"tensor {name} has a default", "remove it; outputs may be left out of a call anyway", span)
+    return TensorParam(name, annotation.role, dtype, tuple(shape))
+
+
+def _argument(parameter: inspect.Parameter, annotation: object, span: Span) -> Argument:
+    name = parameter.name
+    dtype = _SCALAR_DTYPES.get(annotation) if isinstance(annotation, DType | type) else None
+    if dtype is None:
+        problem = "has no annotation" if annotation is parameter.empty else f"cannot be of type {annotation!r}"
+        fix = "annotate a tensor with In, Out, InOut or Scratch, and a scalar with f32, i32 or i64"
+        raise KernelError(f"parameter {name} {problem}", fix, span)
+    if parameter.default is parameter.empty:
+        return Argument(name, dtype)
+    default = as_number(parameter.default)
+    if isinstance(default, Extreme):
+        default = default.of(dtype)
+    fits = dtype is f32 or (isinstance(default, int) and dtype.lowest <= default <= dtype.highest)
+    if default is None or not fits:
+        raise KernelError(f"the default {parameter.default!r} of {name} is not an {dtype}", "change either", span)
+    return Argument(name, dtype, float(default) if dtype is f32 else int(default))
+
+
+def _dtype_vars(tensors: Sequence[TensorParam], span: Span) -> tuple[DTypeVar, ...]:
+    variables: dict[str, DTypeVar] = {}
+    for tensor in tensors:
+        variable = tensor.dtype
+        if isinstance(variable, DTypeVar) and variables.setdefault(variable.name, variable).choices != variable.choices:
+            raise KernelError(f"two dtype variables are named {variable}", "give each its own name", span)
+    return tuple(variables.values())

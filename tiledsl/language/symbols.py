@@ -1,0 +1,206 @@
+"""The names that a kernel's signature is written with: dims, dtype variables and tensor annotations."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tiledsl.dtypes import DType, bool_, f32, i32, parse_dtype
+from tiledsl.errors import KernelError
+from tiledsl.ir.expr import Expr, as_expr, sym
+from tiledsl.ir.tile import Role
+
+# While a kernel is parsed or run eagerly, its dtype variables have values. In the eager run so have its dims.
+BOUND_DTYPES: ContextVar[Mapping[str, DType] | None] = ContextVar("BOUND_DTYPES", default=None)
+DIM_READER: ContextVar[Callable[[Expr], Any] | None] = ContextVar("DIM_READER", default=None)
+
+
+def _dim_method(function: Callable[..., Any], *, reflected: bool = False, symbolic: bool = False) -> Callable[..., Any]:
+    """An operator of `Dim`: on its value in the eager run, and elsewhere, if `symbolic`, on its expression."""
+
+    def method(self: Dim, *others: object) -> Any:
+        operands = [*others, self] if reflected else [self, *others]
+        if (read := DIM_READER.get()) is not None:
+            return function(*(read(each.expr) if isinstance(each, Dim) else each for each in operands))
+        exprs = [dim_expr(each) for each in operands]
+        if symbolic and None not in exprs:
+            return Dim(function(*exprs))
+        if function in (operator.eq, operator.ne):
+            return function(*exprs)
+        raise KernelError(
+            f"dim {self} has no value outside a kernel's body",
+            "combine dims there with integers and + - * // % only",
+        )
+
+    return method
+
+
+class Dim:
+    """A size that is known when the kernel is called, or an integer expression of such sizes."""
+
+    __slots__ = ("expr",)
+    __array_ufunc__ = None
+
+    def __init__(self, expr: Expr) -> None:
+        self.expr = expr
+
+    def __repr__(self) -> str:
+        read = DIM_READER.get()
+        return str(self.expr if read is None else read(self.expr))
+
+    def __hash__(self) -> int:
+        return hash(self.expr)
+
+    __add__ = _dim_method(operator.add, symbolic=True)
+    __sub__ = _dim_method(operator.sub, symbolic=True)
+    __mul__ = _dim_method(operator.mul, symbolic=True)
+    __floordiv__ = _dim_method(operator.floordiv, symbolic=True)
+    __mod__ = _dim_method(operator.mod, symbolic=True)
+    __neg__ = _dim_method(operator.neg, symbolic=True)
+    __radd__ = _dim_method(operator.add, reflected=True, symbolic=True)
+    __rsub__ = _dim_method(operator.sub, reflected=True, symbolic=True)
+    __rmul__ = _dim_method(operator.mul, reflected=True, symbolic=True)
+    __rfloordiv__ = _dim_method(operator.floordiv, reflected=True, symbolic=True)
+    __rmod__ = _dim_method(operator.mod, reflected=True, symbolic=True)
+    __truediv__ = _dim_method(operator.truediv)
+    __rtruediv__ = _dim_method(operator.truediv, reflected=True)
+    __pow__ = _dim_method(operator.pow)
+    __pos__ = _dim_method(operator.pos)
+    __abs__ = _dim_method(operator.abs)
+    __lt__ = _dim_method(operator.lt)
+    __le__ = _dim_method(operator.le)
+    __gt__ = _dim_method(operator.gt)
+    __ge__ = _dim_method(operator.ge)
+    __eq__ = _dim_method(operator.eq)
+    __ne__ = _dim_method(operator.ne)
+    __bool__ = _dim_method(bool)
+    __float__ = _dim_method(float)
+    __index__ = _dim_method(operator.index)
+    to = _dim_method(lambda value, dtype: value.to(dtype))
+
+
+def dim_expr(size: object) -> Expr | None:
+    """The expression of a dim or an integer; None for anything else."""
+    if isinstance(size, Dim):
+        return size.expr
+    return as_expr(int(size)) if isinstance(size, int | np.integer) and not isinstance(size, bool) else None
+
+
+def dims(names: str) -> Any:
+    """Makes a dim for each name in `"M N K"`: a tuple of them, or the dim itself if there is one name."""
+    words = names.replace(",", " ").split() if isinstance(names, str) else []
+    if not words or not all(word.isidentifier() for word in words):
+        raise KernelError(f"{names!r} is not a list of names for dims", 'write td.dims("M N")')
+    made = tuple(Dim(sym(word)) for word in words)
+    return made if len(made) > 1 else _OnlyDim(made[0].expr)
+
+
+class _OnlyDim(Dim):
+    """Lets `(N,) = td.dims("N")` work as well as `N = td.dims("N")`."""
+
+    __slots__ = ()
+
+    def __iter__(self) -> Any:
+        yield Dim(self.expr)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class DTypeVar:
+    """A dtype that the call chooses. In a kernel's body it equals the one chosen."""
+
+    name: str
+    choices: tuple[DType, ...]
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def __eq__(self, other: object) -> bool:
+        if BOUND_DTYPES.get() is not None and isinstance(other, DType | DTypeVar):
+            return concrete(self) is concrete(other)
+        return isinstance(other, DTypeVar) and (self.name, self.choices) == (other.name, other.choices)
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+
+def dtype_var(name: str, *choices: object) -> DTypeVar:
+    """A dtype that may be any of `choices`. The first is the default on the command line."""
+    if not isinstance(name, str) or not name.isidentifier() or not choices:
+        raise KernelError("a dtype variable needs a name and its choices", 'write td.dtype_var("T", td.f16, td.bf16)')
+    return DTypeVar(name, tuple(dict.fromkeys(parse_dtype(choice) for choice in choices)))
+
+
+def concrete(dtype: object) -> DType:
+    """The dtype that `dtype` stands for in the kernel being parsed or run."""
+    if isinstance(dtype, DType):
+        return dtype
+    if not isinstance(dtype, DTypeVar):
+        raise KernelError(f"{dtype!r} is not a dtype", "use one such as td.f32, or a dtype variable")
+    found = (BOUND_DTYPES.get() or {}).get(dtype.name)
+    if found is None:
+        raise KernelError(f"dtype variable {dtype} is not in the kernel's signature", "use it for one of the tensors")
+    return found
+
+
+@dataclass(frozen=True, slots=True)
+class TensorType:
+    """`In`, `Out`, `InOut` or `Scratch`, and what was written in its brackets."""
+
+    role: Role
+    items: tuple[object, ...] = ()
+
+    def __getitem__(self, items: object) -> TensorType:
+        return TensorType(self.role, items if isinstance(items, tuple) else (items,))
+
+
+In: Any = TensorType("in")
+Out: Any = TensorType("out")
+InOut: Any = TensorType("inout")
+Scratch: Any = TensorType("scratch")
+
+
+@dataclass(frozen=True, slots=True)
+class Extreme:
+    """The lowest finite value of the dtype it meets or, negated, the highest."""
+
+    is_lowest: bool
+
+    def __neg__(self) -> Extreme:
+        return Extreme(not self.is_lowest)
+
+    def __repr__(self) -> str:
+        return "td.LOWEST" if self.is_lowest else "-td.LOWEST"
+
+    def of(self, dtype: DType) -> float:
+        if dtype is bool_:
+            return int(not self.is_lowest)
+        return dtype.lowest if self.is_lowest else dtype.highest
+
+
+LOWEST = Extreme(is_lowest=True)
+
+Number = bool | int | float | Extreme
+
+
+def as_number(value: object) -> Number | None:
+    """`value` if it is a Python number or `LOWEST`, the Python number for a NumPy one, and otherwise None."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    return value if isinstance(value, bool | int | float | Extreme) else None
+
+
+def default_dtype(number: Number) -> DType:
+    """The dtype of a number that meets no tile."""
+    return bool_ if isinstance(number, bool) else i32 if isinstance(number, int) else f32
+
+
+@dataclass(frozen=True, slots=True)
+class Each:
+    """What `td.each` gives: a size to be walked one index at a time."""
+
+    size: object
