@@ -21,6 +21,7 @@ from tiledsl.schedule import Schedule
 
 if TYPE_CHECKING:
     from tiledsl.codegen.explain import Explanation
+    from tiledsl.codegen.gym import Export
     from tiledsl.ir import core
     from tiledsl.variants import Variants
 
@@ -132,6 +133,21 @@ class Kernel:
 
         problem = self._problem(tensors, shape, dtype, arguments)
         return explain(problem, self._plan(problem)[0], load_costs(problem.chip, self._options.costs))
+
+    def export(
+        self, *tensors: Any, shape: Dims = None, dtype: object = None, arguments: Scalars = None, **options: Any
+    ) -> Export:
+        """Writes a PyPTO-Gym operator. Its options are `gym=DIR`, `layout`, `model`, `name`, `reference`, `force`."""
+        from tiledsl.codegen.cost import load_costs
+        from tiledsl.codegen.gym import export
+        from tiledsl.variants import starting_schedule
+
+        problem = self._problem(tensors, shape, dtype, arguments)
+        start = starting_schedule(problem, self._options)
+        if self._options.schedule is None and start != Schedule():
+            start = self._plan(problem)[0]  # the stored winner, unless it does not fit this shape
+        scalars = self._parameters.given_scalars(arguments or {})
+        return export(problem, start, load_costs(problem.chip, self._options.costs), arguments=scalars, **options)
 
     def torch_op(self, name: str) -> Any:
         """Registers the kernel as the `torch.library` custom op `namespace::name`, and returns the op."""

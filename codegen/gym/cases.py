@@ -1,0 +1,179 @@
+"""The shapes that an exported operator is tested at, and the seeded inputs for them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from math import prod
+
+from tiledsl.codegen.problem import Problem
+from tiledsl.codegen.pypto.interface import Interface
+from tiledsl.codegen.pypto.text import Lines, torch_dtype, tupled
+from tiledsl.ir import core, tile
+from tiledsl.ir.expr import Expr
+from tiledsl.ir.uses import Use, integer_uses
+from tiledsl.schedule import Schedule
+
+_FEW = 2  # indices of an `each` loop
+_TABLE = 61  # rows of a dim that no loop walks
+_PLAIN_INTEGERS, _STEERING_INTEGERS = 100, 8
+
+_HELPERS = {
+    "_distinct": '''\
+def _distinct(shape, limit):
+    """Different indices up to `limit`. Once they run out there is -1, which means none."""
+    count = torch.Size(shape).numel()
+    indices = torch.randperm(max(count, limit + 1))[:count]
+    return torch.where(indices > limit, -1, indices).reshape(shape)''',
+    "_offsets": '''\
+def _offsets(shape, limit):
+    """Rising offsets from 0 to `limit`."""
+    offsets = torch.randint(0, limit + 1, shape).sort().values
+    offsets[..., 0], offsets[..., -1] = 0, limit
+    return offsets''',
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Case:
+    name: str
+    shape: Mapping[str, int]
+
+
+class Cases:
+    """Gym's four kinds of case and the shape that the schedule was chosen for, all inside the guards."""
+
+    def __init__(self, problem: Problem, schedule: Schedule, guards: Sequence[Expr], free: Iterable[str]) -> None:
+        self.problem, self.guards, self.cores = problem, guards, schedule.cores or 1
+        self.free = [dim for dim in problem.kernel.dims if dim in set(free)]
+        self.tiles: dict[str, int] = {}  # by dim: its size at which one tile is full; 1 for an `each`
+        for axis in tile.axes_of(problem.kernel).values():
+            for dim in axis.extent.symbols().intersection(self.free):
+                per_lane = max(problem.shape[dim] // max(axis.extent.evaluate(problem.shape), 1), 1)
+                size = schedule.tile.get(axis.knob, 1) * per_lane if axis.kind == "tiled" else 1
+                self.tiles[dim] = max(size, self.tiles.get(dim, 1))
+
+    def all(self) -> list[Case]:
+        tiled = [dim for dim in reversed(self.free) if self.tiles.get(dim, 1) > 1]
+        return [
+            Case("target", self.problem.shape),
+            Case("aligned", self.shape(tails=(), whole=1)),
+            Case("one_tail", self.shape(tails=tiled[:1], whole=1)),
+            Case("two_tails", self.shape(tails=tiled, whole=1)),
+            Case("several_tiles", self.crowded(self.shape(tails=tiled, whole=2))),
+        ]
+
+    def allows(self, shape: Mapping[str, int]) -> bool:
+        symbols = {**self.problem.integers, **shape}
+        sizes = [size for tensor in self.problem.kernel.tensors for size in tensor.shape]
+        sizes += [axis.extent for axis in tile.axes_of(self.problem.kernel).values()]
+        guards = (guard for guard in self.guards if guard.symbols() <= symbols.keys())
+        return all(guard.evaluate(symbols) for guard in guards) and all(size.evaluate(shape) > 0 for size in sizes)
+
+    def first_allowed(self, shape: Mapping[str, int], dim: str, sizes: Iterable[int]) -> Mapping[str, int]:
+        return next((changed for size in sizes if self.allows(changed := {**shape, dim: size})), shape)
+
+    def shape(self, tails: Sequence[str], whole: int) -> Mapping[str, int]:
+        """`whole` tiles of each dim, and part of another in `tails`; fewer where a guard demands it."""
+        shape = self.problem.shape
+        for dim in self.free:
+            size = self.tiles.get(dim)
+            if size is None:
+                sizes = [min(shape[dim], _TABLE)]
+            elif size == 1:
+                sizes = [count for count in (_FEW, 2 * _FEW, 4 * _FEW) if count < shape[dim]]
+            elif dim in tails:
+                part = min(size // 2 | 1, size - 1)
+                sizes = [tiles * size + part for tiles in range(whole, -1, -1)] + [shape[dim] - 1]
+            else:
+                sizes = [tiles * size for tiles in range(whole, 0, -1)]
+            shape = self.first_allowed(shape, dim, sizes)
+        return shape
+
+    def crowded(self, shape: Mapping[str, int]) -> Mapping[str, int]:
+        """Lengthens a task axis until some core has a second task."""
+        dims = [dim for axis in self.problem.kernel.body[0].axes for dim in axis.extent.symbols() if dim in self.tiles]
+        for dim in dims:
+            others = prod(-(-shape[other] // self.tiles[other]) for other in dims if other != dim)
+            missing = self.cores // others + 1 - -(-shape[dim] // self.tiles[dim])
+            shape = self.first_allowed(shape, dim, [shape[dim] + max(missing, 0) * self.tiles[dim]])
+        return shape
+
+
+class Inputs:
+    """Writes `_make_inputs`. Integers that the kernel uses as indices or bounds take a limit, which each case gives."""
+
+    def __init__(self, problem: Problem, interface: Interface, blank: Iterable[str]) -> None:
+        self.problem, self.interface, self.names = problem, interface, interface.names
+        self.blank = set(blank)  # the outputs that the test allocates, as zeros
+        self.uses = self.uses_at(problem.shape)
+        self.positive = _under_roots(problem.kernel)
+        self.dims = [reading.dim for reading in interface.readings]
+
+    def uses_at(self, shape: Mapping[str, int]) -> dict[str, Use]:
+        return integer_uses(self.problem.kernel, {**self.problem.integers, **shape})
+
+    def limits(self, shape: Mapping[str, int]) -> dict[str, int]:
+        uses = self.uses_at(shape)
+        return {
+            tensor.name: max(min(uses[tensor.name].limit or 0, int(tensor.dtype.highest)), 0)
+            for tensor in self.interface.tensors
+            if tensor.role != "out" and self.uses.get(tensor.name, Use()).limit is not None
+        }
+
+    def arguments(self, case: Case) -> list[str]:
+        dims = [f"{self.names.of(dim)}={case.shape[dim]}" for dim in self.dims]
+        return dims + [f"{self.names.of(f'{name}.limit')}={limit}" for name, limit in self.limits(case.shape).items()]
+
+    def value_range(self, tensor: tile.Tensor | core.Tensor) -> tuple[float, float]:
+        """What the values are drawn from, at the shape that the schedule was chosen for."""
+        use = self.uses.get(tensor.name, Use())
+        if tensor.dtype.kind != "int":
+            return (0, 1) if tensor.dtype.kind == "bool" else (0.25, 1) if tensor.name in self.positive else (-1, 1)
+        if use.limit is not None:
+            return -1 if use.distinct else 0, self.limits(self.problem.shape)[tensor.name]
+        reach = _STEERING_INTEGERS if use.scalar else _PLAIN_INTEGERS
+        return -reach, reach
+
+    def draw(self, tensor: tile.Tensor | core.Tensor) -> str:
+        shape, use = tupled(self.interface.shape(tensor)), self.uses.get(tensor.name, Use())
+        if tensor.role == "out":
+            return f"torch.zeros({shape})"
+        low, high = self.value_range(tensor)
+        if tensor.dtype.kind == "float":
+            return f"torch.empty({shape}).uniform_({low}, {high})"
+        if use.limit is None:
+            return f"torch.randint({low}, {high + 1}, {shape})"
+        limit = self.names.of(f"{tensor.name}.limit")
+        if use.offsets or use.distinct:
+            return f"{'_offsets' if use.offsets else '_distinct'}({shape}, {limit})"
+        return f"torch.randint({int(use.bounds_loop)}, {limit} + 1, {shape})"
+
+    def function(self) -> str:
+        code, tensors = Lines(), self.interface.tensors
+        code.call("def _make_inputs", "device", *self.arguments(Case("", self.problem.shape)), tail=":")
+        with code.block():
+            code.add('"""The wrapper\'s tensors, in order. None stands for an output that it allocates."""')
+            code.add("torch.manual_seed(42)")
+            given = [tensor for tensor in tensors if tensor.role != "out" or tensor.name in self.blank]
+            for tensor in given:
+                code.add(f"{self.names.of(tensor.name)} = {self.draw(tensor)}.to({torch_dtype(tensor.dtype)})")
+            items = [f"{self.names.of(tensor.name)}.to(device)" if tensor in given else "None" for tensor in tensors]
+            code.call("return ", *items, *[""] * (len(items) == 1))
+        text = str(code)
+        return "\n\n\n".join((*(source for name, source in _HELPERS.items() if f"{name}(" in text), text))
+
+
+def _under_roots(kernel: tile.Kernel) -> set[str]:
+    """The tensors whose elements reach a root, a logarithm or a divisor with their signs intact."""
+    origins: dict[str, set[str]] = {}
+    found: set[str] = set()
+    for stmt in tile.walk(kernel.body):
+        if isinstance(stmt, tile.Load):
+            origins[stmt.result.name] = {stmt.tensor}
+        elif isinstance(stmt, tile.Op) and stmt.op in ("log", "sqrt", "rsqrt", "div"):
+            found |= origins.get(stmt.args[-1].name, set())
+        elif isinstance(stmt, tile.Op) and stmt.op in ("cast", "broadcast", "add", "mul"):
+            is_square = stmt.op == "mul" and stmt.args[0] == stmt.args[1]
+            origins[stmt.result.name] = {n for arg in stmt.args for n in origins.get(arg.name, ()) if not is_square}
+    return found

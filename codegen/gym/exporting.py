@@ -1,0 +1,136 @@
+"""Chooses a schedule that Gym allows, renders the operator's files and writes them."""
+
+from __future__ import annotations
+
+import keyword
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from tiledsl.codegen.choose import choose
+from tiledsl.codegen.cost import Costs, estimate
+from tiledsl.codegen.gym.layouts import Operator
+from tiledsl.codegen.gym.writing import write_all
+from tiledsl.codegen.knobs import knobs_of
+from tiledsl.codegen.problem import Problem
+from tiledsl.codegen.pypto import emit, installed
+from tiledsl.codegen.pypto.module import require_a5
+from tiledsl.dtypes import f32
+from tiledsl.errors import InputError, ScheduleError, ToolchainError
+from tiledsl.ir import core
+from tiledsl.schedule import Schedule
+
+LAYOUTS = ("repo", "custom")
+STATE_FILE = ".orchestrator_state.json"
+
+
+@dataclass(frozen=True, slots=True)
+class Export:
+    """What was written. `time_us` is estimated. `parsed` says whether an installed `pypto_pro` accepted the kernel."""
+
+    name: str
+    files: tuple[Path, ...]
+    schedule: Schedule
+    time_us: float
+    parsed: bool
+    notes: tuple[str, ...]
+
+
+def export(
+    problem: Problem,
+    schedule: Schedule,
+    costs: Costs | None = None,
+    *,
+    gym: str | os.PathLike[str],
+    layout: str = "repo",
+    arguments: Mapping[str, float] | None = None,
+    model: str | None = None,
+    name: str | None = None,
+    reference: Callable[..., object] | None = None,
+    force: bool = False,
+) -> Export:
+    """Writes the operator under `gym`, the root of a PyPTO-Gym checkout. `schedule` may leave choices open.
+
+    `arguments` are the scalars that the tests use, `model` is the `repo` layout's folder for the operator, and
+    `reference` is a torch function to test against instead of a generated one. `force` replaces changed files.
+    """
+    _check_request(problem, layout, model)
+    notes: list[str] = []
+    scalars = _scalars(problem, arguments or {}, notes)
+    integers = {key: value for key, value in scalars.items() if isinstance(value, int)}
+    problem = replace(problem, kernel=replace(problem.kernel, name=name or problem.kernel.name), integers=integers)
+    schedule, program = _allowed_schedule(problem, schedule, costs, notes)
+    predicted = estimate(program, problem, costs)
+    operator = Operator(problem, schedule, program, predicted, scalars, reference, notes)
+    rendered = operator.repo_files(model) if layout == "repo" else operator.custom_files()
+    files = {Path(gym, path): text for path, text in rendered.items()}
+    # Gym's orchestrator owns its state file once it exists.
+    files = {path: text for path, text in files.items() if not (path.name == STATE_FILE and path.exists())}
+    parsed = _parse(program, notes)
+    write_all(files, force)
+    return Export(operator.op, tuple(files), schedule, predicted.time_us, parsed, tuple(notes))
+
+
+def _check_request(problem: Problem, layout: str, model: str | None) -> None:
+    require_a5(problem.chip.arch)
+    if layout not in LAYOUTS:
+        raise InputError(f"there is no layout {layout!r}", f"use {' or '.join(LAYOUTS)}")
+    if model is not None and layout != "repo":
+        raise InputError("only the repo layout has a folder for each model", "leave --model out")
+    for part in model.split("/") if model is not None else ():
+        if not (part.isascii() and part.isidentifier()) or keyword.iskeyword(part):
+            raise InputError(f"{model!r} cannot name a Python package", "use one like qwen3 or experimental/vector")
+    for tensor in problem.kernel.tensors:
+        if any(size.evaluate(problem.shape) < 1 for size in tensor.shape):
+            raise InputError(f"{tensor.name} is empty at this shape, so nothing could be tested", "use dims above 0")
+    if not problem.kernel.body:
+        raise InputError(f"{problem.kernel.name} writes nothing", "store a result")
+
+
+def _scalars(problem: Problem, given: Mapping[str, float], notes: list[str]) -> dict[str, float]:
+    scalars: dict[str, float] = {}
+    for argument in problem.kernel.arguments:
+        value = given.get(argument.name, problem.integers.get(argument.name, argument.default))
+        if value is None:
+            notes.append(f"the tests use {argument.name}=1, since it has no default; --arg gives another value")
+            value = 1
+        scalars[argument.name] = float(value) if argument.dtype is f32 else int(value)
+    return scalars
+
+
+def _allowed_schedule(
+    problem: Problem, start: Schedule, costs: Costs | None, notes: list[str]
+) -> tuple[Schedule, core.Program]:
+    """`start`, completed without what PyPTO-Pro cannot say or Gym does not allow, so that the estimate holds."""
+    knobs = knobs_of(problem)
+    if split := [f"split {knob}={parts}" for knob, parts in start.split.items() if parts > 1]:
+        notes.append(f"'{'; '.join(split)}' is left out: it needs a workspace in GM, which Gym's wrappers may not have")
+    if "bypass" in start.l2.values() or (start.unroll or 1) > 1:
+        notes.append("the schedule's l2 and unroll hints are left out: PyPTO-Pro has no way to give them")
+    plain = Schedule(
+        split=dict.fromkeys(knobs.split, 1),
+        l2=dict.fromkeys(knobs.tensors, "normal"),
+        unroll=1 if knobs.unroll else None,
+    )
+    try:
+        schedule, program = choose(problem, start | plain, costs)
+    except ScheduleError as error:
+        if not split:
+            raise
+        notes.append(f"the rest of that schedule is left out too: {error.cause}")
+        schedule, program = choose(problem, plain, costs)
+    if scratch := [tensor.name for tensor in program.tensors if tensor.role == "scratch"]:
+        notes.append(f"the wrapper allocates the workspace {', '.join(scratch)}, but Gym's review allows only outputs")
+    return schedule, program
+
+
+def _parse(program: core.Program, notes: list[str]) -> bool:
+    if not installed.is_installed():
+        return False
+    try:
+        installed.generate_cpp(emit(program))
+    except ToolchainError as error:
+        notes.append(error.cause)
+        return False
+    return True

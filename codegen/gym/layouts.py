@@ -1,0 +1,148 @@
+"""The files of an operator in each of Gym's two layouts."""
+
+from __future__ import annotations
+
+import inspect
+import json
+import linecache
+import re
+import textwrap
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from tiledsl.codegen.cost import Estimate
+from tiledsl.codegen.gym.cases import Case, Cases, Inputs
+from tiledsl.codegen.gym.contract import TOLERANCES, Contract
+from tiledsl.codegen.gym.own_reference import OwnReference
+from tiledsl.codegen.gym.reference import Reference
+from tiledsl.codegen.problem import Problem
+from tiledsl.codegen.pypto.interface import Interface
+from tiledsl.codegen.pypto.module import build
+from tiledsl.codegen.pypto.text import Lines, number, printable, torch_dtype
+from tiledsl.ir import core, tile
+from tiledsl.schedule import Schedule
+
+
+class Operator:
+    """Everything that the templates say about one kernel under one schedule. It adds to `notes` as it goes."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        schedule: Schedule,
+        program: core.Program,
+        estimate: Estimate,
+        scalars: Mapping[str, float],
+        own: Callable[..., object] | None,
+        notes: list[str],
+    ) -> None:
+        self.problem, self.schedule, self.program, self.estimate = problem, schedule, program, estimate
+        self.kernel, self.scalars, self.notes = problem.kernel, scalars, notes
+        self.module = build(program)
+        self.interface = Interface(self.kernel.name, self.kernel.tensors, self.kernel.arguments)
+        self.op = self.interface.op
+        self.own = OwnReference(own, self.interface) if own else None
+        self.chooser = Cases(problem, schedule, self.module.guards, program.dims)
+        self.cases = self.chooser.all()
+        generated = Reference(self.kernel)
+        generated.function("reference", "", wide=False)
+        self.partial = [t.name for t in self.interface.written if t.role == "out" and t.name not in generated.whole]
+        required = {tensor.name for tensor in self.interface.written} - self.interface.optional
+        self.inputs = Inputs(problem, self.interface, {*self.partial, *required})
+
+    def repo_files(self, model: str | None) -> dict[Path, str]:
+        """For a pull request."""
+        folder = Path("ops/pypto_pro", model or f"experimental/{_category(self.kernel)}", self.op)
+        source, tests = "src/pypto_gym" / folder, "tests" / folder
+        test = tests / f"test_{self.op}.py"
+        return {
+            source / f"{self.op}_impl.py": self.render("impl.py"),
+            source / "README.md": self.render("README.md", test_path=test.as_posix()),
+            tests / f"{self.op}_golden.py": self.render("repo_golden.py", reference=self.reference("golden", True)),
+            test: self.render("repo_test.py", package=".".join(source.parts[1:]), depth=len(tests.parts)),
+        }
+
+    def custom_files(self) -> dict[Path, str]:
+        """As Gym's own agents deliver an operator. The state file records that none of their stages has run."""
+        contract = Contract(self.interface, self.inputs, self.chooser, self.scalars)
+        if objections := contract.objections():
+            self.notes.append(f"Gym's validator will refuse SPEC.md: {'; '.join(objections)}")
+        formula = f"{self.interface.results()} = {self.op}({', '.join(contract.inputs)}), as under Definition"
+        spec = contract.as_json(formula, self.constraints(), self.cases)
+        stages = dict.fromkeys("12345", "pending")
+        state = {"operator_name": self.op, "max_stage": 5, "current_stage": 1, "stage_status": stages}
+        files = {
+            f"test_{self.op}.py": self.render("custom_test.py"),
+            f"{self.op}_golden.py": self.render("custom_golden.py", reference=self.reference("golden", False)),
+            f"{self.op}_golden_cpu.py": self.render("golden_cpu.py", reference=self.reference("golden_cpu", True)),
+            "precision_compare.py": self.render("precision_compare.py"),
+            "SPEC.md": self.render("SPEC.md", contract=_json(spec)),
+            "DESIGN.md": self.render("DESIGN.md"),
+            "module_interfaces.yaml": self.render("module_interfaces.yaml", spec=spec),
+            ".orchestrator_state.json": _json(state) + "\n",
+        }
+        return {Path("custom", self.op, name): text for name, text in files.items()}
+
+    def render(self, template: str, **values: Any) -> str:
+        import jinja2
+
+        environment = jinja2.Environment(
+            loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
+            undefined=jinja2.StrictUndefined,
+            trim_blocks=True,
+            lstrip_blocks=True,
+        )
+        environment.filters |= {"torch_dtype": torch_dtype, "json": json.dumps, "printable": printable}
+        text = environment.get_template(f"{template}.j2").render(it=self, op=self.op, tolerances=TOLERANCES, **values)
+        return text.rstrip("\n") + "\n"
+
+    def reference(self, suffix: str, wide: bool) -> str:
+        summary = "The reference, with results in float32." if wide else "The reference, in the operator's own dtypes."
+        return (self.own or Reference(self.kernel)).function(f"{self.op}_{suffix}", summary, wide)
+
+    def keywords(self) -> str:
+        """The scalars that the tests pass, as a dictionary."""
+        items = (f'"{self.interface.names.of(name)}": {number(value)}' for name, value in self.scalars.items())
+        return f"{{{', '.join(items)}}}"
+
+    def run_case(self, case: Case) -> str:
+        code = Lines(depth=1)
+        code.call("_run_case", *self.inputs.arguments(case))
+        return str(code)
+
+    def dims(self, case: Case) -> str:
+        return ", ".join(f"{self.interface.names.of(dim)}={case.shape[dim]}" for dim in self.inputs.dims) or "fixed"
+
+    def constraints(self) -> list[str]:
+        names = self.interface.names
+        fixed = [
+            f"{names.of(dim)} == {self.problem.shape[dim]}" for dim in self.inputs.dims if dim not in self.program.dims
+        ]
+        return fixed + [self.module.interface.printer.condition(guard) for guard in self.module.guards]
+
+    def definition(self) -> str:
+        """The kernel's source, indented as a Markdown code block so that nothing in it can end the block."""
+        span = self.kernel.span
+        lines = linecache.getlines(span.file)[span.line - 1 :]
+        text = textwrap.dedent("".join(inspect.getblock(lines) if lines else ["(its source is not available)"]))
+        text = "\n".join(printable(line.expandtabs(4)) for line in text.rstrip().split("\n"))
+        return textwrap.indent(re.sub(r"\{(?=\{)", "{ ", text), "    ")  # Gym takes {{ for an unfilled template
+
+    def buffers(self) -> list[core.Placement]:
+        spaces = list(core.Space)
+        return sorted(self.program.placements.values(), key=lambda at: (spaces.index(at.buffer.space), at.address))
+
+
+def _category(kernel: tile.Kernel) -> str:
+    statements = list(tile.walk(kernel.body))
+    dots = sum(isinstance(stmt, tile.Dot) for stmt in statements)
+    has_softmax = any(isinstance(stmt, tile.Reduce) and stmt.op == "max" for stmt in statements)
+    return "attention" if dots > 1 and has_softmax else "matmul" if dots else "vector"
+
+
+def _json(value: object) -> str:
+    """Indented, with each list of plain values on one line."""
+    return re.sub(
+        r"\[\s+([^\[\]{}]*?)\s+\]", lambda found: f"[{' '.join(found[1].split())}]", json.dumps(value, indent=2)
+    )
