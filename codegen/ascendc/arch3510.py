@@ -8,7 +8,7 @@ from tiledsl.codegen.ascendc.printer import BLOCK_BYTES, FRACTAL_ROWS, Printer, 
 from tiledsl.codegen.ascendc.syntax import TYPES
 from tiledsl.ir import core, registers
 from tiledsl.ir.core import Move, Space
-from tiledsl.ir.expr import ONE, ceil_quot, sym
+from tiledsl.ir.expr import ONE, ZERO, ceil_quot, const, sym
 
 _TO_UB = "constexpr FixpipeConfig RowMajorToUb = {CO2Layout::ROW_MAJOR, true};"
 
@@ -43,12 +43,10 @@ def ub_to_l1(out: Printer, move: Move) -> None:
     """One copy for each column of fractals. The call that would convert to NZ itself takes UB that it does not own."""
     width = BLOCK_BYTES // move.source.dtype.size
     column = sym("@column")
-    name = out.expr(column)
     params = f"DataCopyParams({out.field('uint16_t', move.rows)}, 1, {buffer_of(move.source).cols // width - 1}, 0)"
-    with out.block(f"for (int64_t {name} = 0; {name} < ({out.expr(move.cols)}); {name} += {width})"):
-        out.call(
-            "DataCopy", out.at(move.target, column * buffer_of(move.target).rows), out.at(move.source, column), params
-        )
+    with statements.counting(out, "@column", ZERO, move.cols, const(width)):
+        target = out.at(move.target, column * buffer_of(move.target).rows)
+        out.call("DataCopy", target, out.at(move.source, column), params)
 
 
 def l1_to_l0(out: Printer, move: Move) -> None:
@@ -57,11 +55,11 @@ def l1_to_l0(out: Printer, move: Move) -> None:
     width = BLOCK_BYTES // size
     transposed = move.transpose == (move.target.space is Space.L0A)
     square = max(FRACTAL_ROWS, width)
-    rows, cols = (round_up(move.rows, square), round_up(move.cols, square)) if transposed else (move.rows, move.cols)
+    row_unit, col_unit = (square, square) if transposed else (FRACTAL_ROWS, width)
     fields = [
         "0, 0",
-        out.field("uint16_t", ceil_quot(rows, FRACTAL_ROWS) if not transposed else rows // FRACTAL_ROWS),
-        out.field("uint16_t", ceil_quot(cols, width) if not transposed else cols // width),
+        out.field("uint16_t", ceil_quot(move.rows, row_unit) * (row_unit // FRACTAL_ROWS)),
+        out.field("uint16_t", ceil_quot(move.cols, col_unit) * (col_unit // width)),
         str(buffer_of(move.source).rows // FRACTAL_ROWS),
         out.field("uint16_t", ceil_quot(move.cols if transposed else move.rows, FRACTAL_ROWS)),
         "true, 0" if transposed else "false, 0",

@@ -53,7 +53,7 @@ def emit(program: core.Program) -> str:
         title=syntax.comment_text(program.name),
         arch=program.arch,
         facts=[(label, syntax.comment_text(text)) for label, text in _facts(program)],
-        definitions=file.definitions.values(),
+        definitions=[*file.definitions.values(), *file.routines],
         signature="\n".join(syntax.wrapped(f"{_qualifiers(program)} void {kernel}(", declared, ")")),
         body=body,
         kernel=kernel,

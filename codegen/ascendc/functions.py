@@ -64,6 +64,11 @@ constexpr Reg::CastTrait {} = {{
     Reg::RegLayout::{}, Reg::SatMode::{}, Reg::MaskMergeMode::ZEROING, RoundMode::{}}};"""
 
 
+_UB_POINTER = """\
+template <typename T>
+__aicore__ inline __ubuf__ T* UbPointer(const LocalTensor<T>& tensor) { return (__ubuf__ T*)tensor.GetPhyAddr(); }"""
+
+
 def call(out: Printer, function: Function) -> None:
     """Defines the function, unless the file has an equal one, and calls it."""
     file = out.file
@@ -72,7 +77,7 @@ def call(out: Printer, function: Function) -> None:
     if text not in file.functions:
         file.functions[text] = name = file.names.fresh(f"compute_{function.label}")
         signature = syntax.wrapped(f"__simd_vf__ inline void {name}(", parameters, ")")
-        file.define(name, "\n".join((*signature, "{", *body, "}")))
+        file.routines.append("\n".join((*signature, "{", *body, "}")))
     if function.nests:
         out.comment(function.nests[-1].span)
     pointers = [_pointer(out, pointer) for pointer in function.pointers]
@@ -81,7 +86,10 @@ def call(out: Printer, function: Function) -> None:
 
 
 def _pointer(out: Printer, pointer: Pointer) -> str:
-    return f"(__ubuf__ {TYPES[pointer.dtype]}*){out.at(Tile(pointer.buffer, page=pointer.page))}.GetPhyAddr()"
+    tensor, ctype = out.at(Tile(pointer.buffer, page=pointer.page)), TYPES[pointer.dtype]
+    if ctype != TYPES[pointer.buffer.dtype]:
+        return f"(__ubuf__ {ctype}*){tensor}.GetPhyAddr()"
+    return f"{out.file.define('UbPointer', _UB_POINTER)}({tensor})"
 
 
 def _scalar(out: Printer, scalar: Scalar) -> str:
@@ -187,7 +195,8 @@ class _Definition:
 
     def address(self, pointer: Pointer, offset: Expr) -> str:
         name = self.names.of(pointer.name)
-        return name if offset == ZERO else f"{name} + {self.expr(offset)}".replace("+ -", "- ")
+        rows_first = Expr(tuple(sorted(offset.terms, key=lambda term: -abs(term[1]))), offset.const)
+        return name if offset == ZERO else f"{name} + {self.expr(rows_first)}".replace("+ -", "- ")
 
     def counter(self, mask: Mask) -> str:
         """Declares the variable that `UpdateMask` counts down."""

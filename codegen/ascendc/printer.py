@@ -35,6 +35,7 @@ class File:
         self.program, self.target = program, target
         self.names = Names()
         self.definitions: dict[str, str] = {}
+        self.routines: list[str] = []  # the vector functions, which come after the other definitions
         self.functions: dict[str, str] = {}  # the name of each vector function, by the rest of its text
         self.channels = {channel.name: channel for channel in program.channels}
         self.channel_of = {name: channel for channel in reversed(program.channels) for name in channel.buffers}

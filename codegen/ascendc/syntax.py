@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -28,6 +29,7 @@ TYPES: dict[DType, str] = {
 }
 
 INFIX = {"mul": "*", "quot": "/", "rem": "%", "lt": "<", "le": "<=", "eq": "==", "ne": "!=", "and": "&&", "or": "||"}
+_PRODUCTS = ("mul", "quot", "rem")
 FUNCTIONS = {"min": "MinOf", "max": "MaxOf", "floordiv": "FloorDiv", "mod": "FloorMod"}
 
 HELPERS = {
@@ -61,38 +63,45 @@ def constant(number: float, dtype: DType) -> str:
 
 def expression(expr: Expr, symbol: Callable[[str], str], need: Callable[[str], None]) -> str:
     """`expr` in C++. `symbol` spells a symbol, and `need` is told of each of the `HELPERS` that is used."""
+    return _Speller(symbol, need).whole(expr)
 
-    def whole(expr: Expr) -> str:
-        return bare(expr.call) if expr.call else expr.render(term)
 
-    def operand(expr: Expr) -> str:
-        if expr.call:
-            return term(expr.call)
-        return whole(expr) if expr.name or (not expr.terms and expr.const >= 0) else f"({whole(expr)})"
+@dataclass(frozen=True, slots=True)
+class _Speller:
+    """Brackets only what C++ would otherwise group differently, and conditions inside other expressions."""
 
-    def term(atom: Atom) -> str:
+    symbol: Callable[[str], str]
+    need: Callable[[str], None]
+
+    def whole(self, expr: Expr) -> str:
+        return self.call(expr.call) if expr.call else self.sum(expr)
+
+    def sum(self, expr: Expr) -> str:
+        return expr.render(self.term)
+
+    def term(self, atom: Atom) -> str:
         if isinstance(atom, str):
-            return symbol(atom)
-        return bare(atom) if atom.op in FUNCTIONS or atom.op == "mul" else f"({bare(atom)})"
+            return self.symbol(atom)
+        return self.call(atom) if atom.op in FUNCTIONS or atom.op in _PRODUCTS else f"({self.call(atom)})"
 
-    def divisor(expr: Expr) -> str:
-        return f"({bare(expr.call)})" if expr.call and expr.call.op == "mul" else operand(expr)
+    def factor(self, expr: Expr, *, leading: bool) -> str:
+        """An operand of `*`, `/` or `%`, which group from the left."""
+        if expr.call:
+            plain = leading or expr.call.op not in _PRODUCTS
+        else:
+            plain = bool(expr.name) or not expr.terms or (leading and len(expr.terms) == 1 and not expr.const)
+        return self.sum(expr) if plain else f"({self.sum(expr)})"
 
-    def bare(call: Call) -> str:
+    def call(self, call: Call) -> str:
         first, second = call.args[:2]
         if call.op in FUNCTIONS:
-            need(FUNCTIONS[call.op])
-            return f"{FUNCTIONS[call.op]}({whole(first)}, {whole(second)})"
+            self.need(FUNCTIONS[call.op])
+            return f"{FUNCTIONS[call.op]}({self.whole(first)}, {self.whole(second)})"
         if call.op == "select":
-            return f"{summand(first)} ? {summand(second)} : {summand(call.args[2])}"
-        if call.op in ("mul", "quot", "rem"):
-            return f"{operand(first)} {INFIX[call.op]} {operand(second) if call.op == 'mul' else divisor(second)}"
-        return f"{summand(first)} {INFIX[call.op]} {summand(second)}"
-
-    def summand(expr: Expr) -> str:
-        return expr.render(term)
-
-    return whole(expr)
+            return f"{self.sum(first)} ? {self.sum(second)} : {self.sum(call.args[2])}"
+        if call.op in _PRODUCTS:
+            return f"{self.factor(first, leading=True)} {INFIX[call.op]} {self.factor(second, leading=False)}"
+        return f"{self.sum(first)} {INFIX[call.op]} {self.sum(second)}"
 
 
 def comment_text(text: str) -> str:
