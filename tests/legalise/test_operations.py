@@ -1,0 +1,185 @@
+"""Every operation and cast in every dtype, on extreme and random values, against the meaning that the eager run uses."""
+
+import functools
+import math
+from fractions import Fraction
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from support import blocks
+from tiledsl.dtypes import DTYPES, bf16, bool_, f32, i8, i32, i64
+from tiledsl.ir import ops
+from tiledsl.ir.expr import sym
+from tiledsl.ir.tile import Argument
+from tiledsl.ir.vector import Apply, Read, Splat, Vector, Write
+
+SHAPE = 16, 128
+SIZE = math.prod(SHAPE)
+
+# The most that an f32 result may differ from the true one, in ulps. All others are exact.
+ULPS = {"div": 1, "exp": 1, "log": 1, "sqrt": 1, "rsqrt": 2, "sigmoid": 3, "tanh": 4, "erf": 3}
+CONSTANTS = {"float": (0.0, -0.0, 1.5, -math.inf), "int": (0, 1, -1, 8, 7, -128), "bool": (0, 1)}
+
+
+def edges(dtype):
+    if dtype.kind == "int":
+        powers = [2**bits + step for bits in (7, 15, 24, 31, 32, 47, 62) for step in (-1, 0, 1)]
+        ties = [
+            2**top + 2 ** (top - bits) + step for top, bits in ((25, 8), (30, 8), (60, 8), (50, 24)) for step in (1, -1)
+        ]
+        values = [sign * value for value in (0, 1, 2, 3, 7, *powers, *ties) for sign in (1, -1)]
+        return [dtype.lowest, *(value for value in values if dtype.lowest < value <= dtype.highest), dtype.highest]
+    info = ml_dtypes.finfo(dtype.numpy)
+    sizes = [0.0, 1e-5, 0.5, 0.75, 1, 1.5, 2.5, 4, 10, 89, 127.5, 464, 65520, 2.0**31, 1.5 * 2**32, 2.0**63, math.inf]
+    sizes += [dtype.highest, float(info.smallest_normal), float(info.smallest_subnormal)]
+    return [math.nan, *(sign * size for size in sizes for sign in (1, -1))]
+
+
+@functools.cache
+def operands(dtype):
+    """Two arrays, which start with pairs of edge values."""
+    rng = np.random.default_rng(0)
+    if dtype is bool_:
+        return tuple(rng.random((2, *SHAPE)) < 0.5)
+    if dtype.kind == "int":
+        data = rng.integers(dtype.lowest, dtype.highest, (2, SIZE)) >> rng.integers(0, dtype.size * 8, (2, SIZE))
+    else:
+        data = rng.standard_normal((2, SIZE)) * np.exp2(rng.choice([-12, -3, 0, 0, 0, 2, 7, 40], (2, SIZE)))
+    special = np.array(edges(dtype), data.dtype)
+    pairs = np.array(np.meshgrid(special, special)).reshape(2, -1)
+    data[:, : 3 * SIZE // 4] = np.resize(rng.permutation(pairs, axis=1).T[:SIZE], (3 * SIZE // 4, 2)).T
+    data[0, : len(special)] = special
+    with np.errstate(all="ignore"):
+        return tuple(data.astype(dtype.numpy).reshape(2, *SHAPE))
+
+
+def operations(dtype):
+    return [op.name for op in ops.OPS.values() if op.rule != "convert" and ops.operand_dtype(op.name, dtype) is dtype]
+
+
+def constant_cases(dtype):
+    """An operation with a constant on one side: its name, the constant's place, and the constant's index."""
+    if dtype not in (f32, bf16, i8, i32, bool_):
+        return []
+    chosen = {"sub", "maximum", "lt", "floordiv", "mod", "and"}.intersection(operations(dtype))
+    indices = range(len(CONSTANTS[dtype.kind]))
+    return [(op, 1, index) for op in sorted(chosen) for index in indices] + [
+        (op, 0, 2 % len(indices)) for op in sorted(chosen)
+    ]
+
+
+def vector(result, dtype, *nodes, source):
+    """Stores the node called `out`, which may use `a`, `b` and the mask `c`."""
+    inputs = {"a": source, "b": source, "c": bool_}
+    reads = [Read(name, blocks.dense(blocks.buffer(f"{name}_{kind}", kind, *SHAPE))) for name, kind in inputs.items()]
+    write = Write(blocks.dense(blocks.buffer(result, dtype, *SHAPE)), "out")
+    return Vector((blocks.block([*reads, *nodes, write], SHAPE),), 1)
+
+
+def arguments(op):
+    return {1: ("a",), 2: ("a", "b"), 3: ("c", "a", "b")}[ops.OPS[op].arity]
+
+
+def vectors(dtype):
+    for op in operations(dtype):
+        result = ops.result_dtype(op, dtype)
+        yield vector(op, result, Apply("out", result, op, arguments(op)), source=dtype)
+    for op, place, index in constant_cases(dtype):
+        result = ops.result_dtype(op, dtype)
+        nodes = (
+            Splat("k", dtype, CONSTANTS[dtype.kind][index]),
+            Apply("out", result, op, ("a", "k") if place else ("k", "a")),
+        )
+        yield vector(f"{op}_{place}_{index}", result, *nodes, source=dtype)
+    for target in DTYPES:
+        yield vector(f"to_{target}", target, Apply("out", target, "cast", ("a",)), source=dtype)
+    yield vector("argument", dtype, Splat("out", dtype, "number"), source=dtype)
+    yield vector("expression", dtype, Splat("out", dtype, sym("N") - 5), source=dtype)
+
+
+@functools.cache
+def built(dtype):
+    return blocks.executable(blocks.program_of(list(vectors(dtype)), ("N",), (Argument("number", f32),)))
+
+
+@functools.cache
+def results(dtype, size=0):
+    a, b = operands(dtype)
+    contents = {f"a_{dtype}": a, f"b_{dtype}": b, "c_bool_": operands(bool_)[1]}
+    return blocks.run(built(dtype), contents, {"N": size}, {"number": -2.5})[0]
+
+
+def assert_same(got, expected):
+    """Equal bits, but for the payload of a NaN."""
+    assert got.dtype == expected.dtype
+    if got.dtype.kind not in "ib":
+        got, expected = (np.where(x != x, np.nan, x.astype(np.float32)).view(np.int32) for x in (got, expected))
+    np.testing.assert_array_equal(got, expected)
+
+
+def is_subnormal(x):
+    return (x != 0) & (np.abs(x) < np.finfo(np.float32).smallest_normal)
+
+
+@pytest.fixture(autouse=True)
+def quiet():
+    with np.errstate(all="ignore"):
+        yield
+
+
+@pytest.mark.parametrize(("dtype", "op"), [(dtype, op) for dtype in DTYPES for op in operations(dtype)], ids=str)
+def test_operation(dtype, op):
+    named = dict(zip("ab", operands(dtype), strict=True)) | {"c": operands(bool_)[1]}
+    args = [named[name] for name in arguments(op)]
+    got = results(dtype)[op]
+    if op in ("maximum", "minimum"):  # NumPy leaves the sign of the larger of two zeros open
+        assert_same(got + got.dtype.type(0), ops.evaluate(op, dtype, *args) + got.dtype.type(0))
+    elif op not in ULPS:
+        assert_same(got, ops.evaluate(op, dtype, *args))
+    else:
+        wide = [arg.astype(np.float64) for arg in args]
+        true = ops.OPS[op].numpy(*wide)
+        flushed = functools.reduce(np.logical_or, map(is_subnormal, [*wide, true]))  # by the chip, as documented
+        got, true = got.astype(np.float64)[~flushed], true[~flushed]
+        rounded = true.astype(dtype.numpy)
+        plain = np.isfinite(rounded) & (true != 0)
+        assert_same(got[~plain].astype(dtype.numpy), rounded[~plain])
+        ulp = np.abs(np.spacing(rounded[plain] / dtype.numpy.type(2)).astype(np.float64)) * 2
+        assert np.max(np.abs(got - true)[plain] / ulp) <= (ULPS[op] if dtype is f32 else 0.501)
+
+
+@pytest.mark.parametrize("dtype", [dtype for dtype in DTYPES if constant_cases(dtype)], ids=str)
+def test_constant_operands(dtype):
+    a = operands(dtype)[0]
+    for op, place, index in constant_cases(dtype):
+        constant = np.full(SHAPE, CONSTANTS[dtype.kind][index], dtype.numpy)
+        got, expected = (
+            results(dtype)[f"{op}_{place}_{index}"],
+            ops.evaluate(op, dtype, *((a, constant) if place else (constant, a))),
+        )
+        zero = got.dtype.type(0.0 if op == "maximum" else -0.0)
+        assert_same(got + zero, expected + zero)
+
+
+def nearest_bf16(integer):
+    """In exact arithmetic, since NumPy goes through f32 and so rounds twice."""
+    unit = 2 ** max(abs(integer).bit_length() - 8, 0)
+    return float(round(Fraction(integer, unit)) * unit)
+
+
+@pytest.mark.parametrize("target", DTYPES, ids=str)
+@pytest.mark.parametrize("source", DTYPES, ids=str)
+def test_cast(source, target):
+    values = operands(source)[0]
+    if source.kind == "int" and target is bf16:
+        values = np.array([[nearest_bf16(value) for value in row] for row in values.tolist()], np.float32)
+    assert_same(results(source)[f"to_{target}"], ops.convert(values, target))
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_scalars_are_converted(dtype):
+    assert_same(results(dtype)["argument"], ops.convert(np.full(SHAPE, -2.5, np.float32), dtype))
+    for size in (0, 5, 1005, *([2**40 + 2**31 + 5] if dtype is i64 else [])):
+        assert_same(results(dtype, size)["expression"], ops.convert(np.full(SHAPE, size - 5), dtype))
