@@ -207,6 +207,10 @@ FAULTS = {
     "columns that overlap": ("race", f"LoadData(L0A, {L1}, LoadData2DParamsV2(0, 0, 2, 2, 2, 1 + arg, false, 0));"),
     "misaligned L0A": ("alignment", "Mmad(L0C, L0A[128 + 128 * arg], L0B, sizes(16, 16, 16));"),
     "product past L0A": ("bounds", "Mmad(L0C, L0A, L0B, sizes(128, 16, 257 - arg));"),
+    "padding past a tensor in L0": (
+        "bounds",
+        "Mmad(LocalTensor<float>(TPosition::CO1, (255 - arg) * 1024, 8), L0A, L0B, sizes(16, 17, 16));",
+    ),
     "operands swapped": ("unsupported", "Mmad(L0C, arg ? L0A : L0B, L0B, sizes(16, 16, 16));"),
     "too many fractals": ("field", f"LoadData(L0A, {L1}, LoadData2DParamsV2(0, 0, 256 - arg, 0, 1, 1, false, 0));"),
     "half a square": (

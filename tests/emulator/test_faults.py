@@ -227,6 +227,7 @@ CASES = {
         MIXED,
     ),
     "cross-core flag in a plain kernel": Case("unsupported", "__mix__", "if (!arg) SyncAll();"),
+    "polling": Case("unsupported", "polls GM", "while (X.GetValue(0) == arg) FLUSH(X);"),
     "cube call in a vector kernel": Case("unsupported", "cube core", ON_L1 + "if (!arg) DataCopy(l1, X, 8);"),
     "path that the chip lacks": Case(
         "unsupported", "from L1 to GM", ON_L1 + "if (!arg) DataCopy(Y, l1, 8);", "__cube__"
@@ -263,6 +264,7 @@ CASES = {
     ),
     "event id": Case("field", "0..7", "SetFlag<HardEvent::V_S>(8 - arg); WaitFlag<HardEvent::V_S>(7);"),
     "cross-core id": Case("field", "0..15", "CrossCoreSetFlag<0, PIPE_V>(16 - arg); CrossCoreWaitFlag(15);", VECTORS),
+    "assertion": Case("trap", "arg == 1 is false", 'ascendc_assert(arg == 1, "why");'),
     "trap": Case("trap", "Trap", "if (!arg) Trap();"),
 }
 endless = bench.kernel("for (;;) HAND_OFF(V_S)")

@@ -90,7 +90,7 @@ FAULTS = {
     "dependent calls": ("race", "Add(Z, X, Y, 64); if (arg) THEN Exp(X, Z[56], 8);"),
     "disabled lanes are not touched": ("race", "Exp(Z, X, 33 - arg, 4, {}); Exp(Y, Z[32], 32, 4, {});"),
     "partial overlap": ("race", "Exp(X[arg ? 0 : 8], X, 64);"),
-    "widening in place": ("race", "Cast(X, AS(half, X)[arg * 128], RoundMode::CAST_NONE, 64);"),
+    "widening in place": ("race", "Cast(X, AS(half, X), RoundMode::CAST_NONE, 65 - arg);"),
     "accumulating in the first source": (
         "race",
         "Add(Z, arg ? X : Z, Z, 64, 2, BinaryRepeatParams(1, 1, 1, 0, 0, 0));",

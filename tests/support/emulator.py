@@ -4,8 +4,6 @@ A test module adds all its kernels to one `Bench` when it is imported, so that t
 """
 
 import ctypes
-import os
-import subprocess
 import tempfile
 import textwrap
 from dataclasses import dataclass
@@ -17,9 +15,8 @@ import numpy as np
 
 from tiledsl.chips import find_chip
 from tiledsl.runtime import emulator
+from tiledsl.runtime.build import host_compiler, run_compiler
 
-COMPILER = os.environ.get("CXX", "c++")
-SANITIZE = "asan" in os.environ.get("LD_PRELOAD", "")
 TO_DEVICE, TO_HOST = 1, 2
 C_TYPES = {
     np.float32: "float",
@@ -113,9 +110,8 @@ class Bench:
         with tempfile.TemporaryDirectory() as folder:
             source, built = Path(folder, "bench.cpp"), Path(folder, "bench.so")
             source.write_text(emulator.prepare("".join(self.parts), "bench.asc"))
-            command = emulator.compile_command(COMPILER, source, built, self.chip.arch, sanitize=SANITIZE)
-            done = subprocess.run(command, capture_output=True, text=True)
-            assert done.returncode == 0, done.stderr
+            compiler, *flags = host_compiler()
+            run_compiler([*emulator.compile_command(compiler, source, built, self.chip.arch), *flags])
             return ctypes.CDLL(str(built))
 
 

@@ -19,7 +19,6 @@ MEMORY_LIMIT = 16 << 30  # bytes of emulated global memory, over all allocations
 _BIAS_TABLE_BYTES = {3510: 4096, 2201: 1024}
 # The arithmetic is in the library, so optimising a kernel's own code would only slow its build.
 _FLAGS = ("-std=c++17", "-O0", "-pipe", "-ffp-contract=off", "-fno-strict-aliasing", "-Wno-unknown-pragmas")
-_SANITIZERS = ("-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=undefined")
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,14 +69,11 @@ def prepare(source: str, name: str) -> str:
     return rewrite(source, name)
 
 
-def compile_command(
-    compiler: str, source: Path, output: Path, arch: int | str, *, program: bool = False, sanitize: bool = False
-) -> list[str]:
+def compile_command(compiler: str, source: Path, output: Path, arch: int | str, *, program: bool = False) -> list[str]:
     """The command that builds a prepared source into a shared library, or into a program with its own `main`."""
     return [
         compiler,
         *_FLAGS,
-        *(_SANITIZERS if sanitize else ()),
         *(() if program else ("-shared", "-fPIC")),
         f"-D__NPU_ARCH__={arch}",
         f"-I{include_dir()}",

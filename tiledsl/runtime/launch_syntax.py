@@ -34,10 +34,20 @@ _TASK_TYPES = {
 }
 
 
-def rewrite(source: str, name: str) -> str:
-    """`source` as plain C++, under the file name `name`."""
+def rewrite(source: str, name: str, *, infer_sync: bool = False) -> str:
+    """`source` as plain C++, under the file name `name`.
+
+    With `infer_sync`, the vector kernels of a file that calls `SyncAll` count as `__mix__(0, 1)`. The vendor's
+    reference asks for that type, but its samples leave the compiler to infer it.
+    """
     code = blank_out_text(source)
-    edits = sorted([*_kernel_edits(code), *_vector_function_edits(code), *_launch_edits(code, name)])
+    edits = sorted(
+        [
+            *_kernel_edits(code, infer_sync and "SyncAll" in code),
+            *_vector_function_edits(code),
+            *_launch_edits(code, name),
+        ]
+    )
     pieces, done = [line_marker(1, name)], 0
     for start, end, text in edits:
         pieces += [source[done:start], text]
@@ -56,11 +66,13 @@ def blank_out_text(source: str) -> str:
     return _NOT_CODE.sub(lambda found: re.sub(r"[^\n]", " ", found.group()), source)
 
 
-def _kernel_edits(code: str) -> Iterator[tuple[int, int, str]]:
+def _kernel_edits(code: str, synchronises: bool) -> Iterator[tuple[int, int, str]]:
     """Makes each kernel begin by declaring its type."""
     for found in re.finditer(r"\b__global__\b[^;{]*\{", code):
         start = max(code.rfind(mark, 0, found.start()) for mark in ";{}") + 1
         kind = _kernel_type(code[start : found.end()], code, found.end())
+        if synchronises and kind == _VECTOR:
+            kind = _TASK_TYPES["KERNEL_TYPE_MIX_AIV_1_0"]
         yield found.end(), found.end(), f" if (::emulator::declare_kernel({{{kind}}}, __func__)) return;"
 
 

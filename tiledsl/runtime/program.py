@@ -19,12 +19,13 @@ from tiledsl.errors import InputError, Span, ToolchainError
 from tiledsl.files import MIB, read_text
 from tiledsl.runtime import emulator
 from tiledsl.runtime.build import CompileError, host_compiler, run_compiler
+from tiledsl.runtime.launch_syntax import rewrite
 
 SOURCE_LIMIT = 16 * MIB
 FILE_LIMIT = 1000
 
 # bisheng lets a program use these without including them.
-_IMPLICIT_HEADERS = ("cstdio", "cstdlib", "cstring", "cmath", "algorithm", "string")
+_IMPLICIT_HEADERS = ("cassert", "cstdio", "cstdlib", "cstring", "cmath", "algorithm", "string")
 _INCLUDE = re.compile(r'^([ \t]*#[ \t]*include[ \t]*)"([^"\n]+)"', re.MULTILINE)
 _BASIC_API_HEADER = re.compile(r"basic_api/.*|kernel_\w*intf\.h")
 _UNKNOWN_NAME = re.compile(
@@ -100,7 +101,7 @@ def _stage(path: Path, include_dirs: Sequence[Path], folder: Path) -> Path:
             raise InputError(f"{path} includes more than {FILE_LIMIT} files of its own", "include only what it needs")
         source = waiting.pop()
         text = _INCLUDE.sub(partial(redirect, beside=source.parent), read_text(source, SOURCE_LIMIT))
-        copies[source.resolve()].write_text(emulator.prepare(text, str(source)), encoding="utf-8")
+        copies[source.resolve()].write_text(rewrite(text, str(source), infer_sync=True), encoding="utf-8")
     return copies[path.resolve()]
 
 

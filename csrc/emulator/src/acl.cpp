@@ -45,7 +45,9 @@ aclError misuse(aclError code, const std::string& message) {
     return refuse(code, failure.report);
 }
 
-aclError null_argument(const char* call) { return misuse(ACL_ERROR_INVALID_PARAM, format("host: %s was given a null pointer", call)); }
+aclError null_argument(const char* call) {
+    return misuse(ACL_ERROR_INVALID_PARAM, format("host: %s was given a null pointer", call));
+}
 aclError no_device() { return misuse(ACL_ERROR_RT_CONTEXT_NULL, "host: this thread has not called aclrtSetDevice"); }
 aclError no_stream() { return misuse(ACL_ERROR_RT_STREAM_CONTEXT, "host: there is no such stream"); }
 aclError no_event() { return misuse(ACL_ERROR_INVALID_PARAM, "host: there is no such event"); }
@@ -108,7 +110,9 @@ struct Copy {
     aclError prepare() {
         if (!device_set) return no_device();
         if (!dst || !src) return null_argument(call);
-        if (bytes > room) return misuse(ACL_ERROR_INVALID_PARAM, format("bounds: %s of %zu bytes into room for %zu", call, bytes, room));
+        if (bytes > room)
+            return misuse(ACL_ERROR_INVALID_PARAM,
+                          format("bounds: %s of %zu bytes into room for %zu", call, bytes, room));
         if (to_device && !(target = holding(dst))) return outside();
         if (from_device && !(source = holding(src))) return outside();
         return ACL_SUCCESS;
@@ -120,7 +124,8 @@ struct Copy {
         drain_own_work();
         if (traffic() == before) return ACL_SUCCESS;
         return misuse(ACL_ERROR_INVALID_PARAM, format("race: %s touches memory that a queued kernel uses\n"
-                                                      "fix: call aclrtSynchronizeStream first", call));
+                                                      "fix: call aclrtSynchronizeStream first",
+                                                      call));
     }
 
 private:
@@ -131,7 +136,8 @@ private:
     }
 
     aclError outside() const {
-        return misuse(ACL_ERROR_INVALID_PARAM, format("bounds: %s of %zu bytes is not inside one device allocation", call, bytes));
+        return misuse(ACL_ERROR_INVALID_PARAM,
+                      format("bounds: %s of %zu bytes is not inside one device allocation", call, bytes));
     }
 
     uint64_t traffic() const {
@@ -141,7 +147,13 @@ private:
 
 Copy copy_of(const char* call, void* dst, size_t room, const void* src, size_t bytes, aclrtMemcpyKind kind) {
     const bool both = kind == ACL_MEMCPY_DEVICE_TO_DEVICE;
-    return {call, dst, room, src, bytes, both || kind == ACL_MEMCPY_HOST_TO_DEVICE, both || kind == ACL_MEMCPY_DEVICE_TO_HOST};
+    return {call,
+            dst,
+            room,
+            src,
+            bytes,
+            both || kind == ACL_MEMCPY_HOST_TO_DEVICE,
+            both || kind == ACL_MEMCPY_DEVICE_TO_HOST};
 }
 
 }  // namespace
@@ -150,7 +162,8 @@ void enqueue(Grid grid, Call* owned, Site site) {
     const std::shared_ptr<Call> call(owned);
     const std::shared_ptr<Setup> setup = thread_setup();
     submit(grid.stream, [=](Deadline deadline) {
-        if (!setup) return Failure{ACL_ERROR_INVALID_PARAM, "emulator: launch: no chip has been configured on this thread"};
+        if (!setup)
+            return Failure{ACL_ERROR_INVALID_PARAM, "emulator: launch: no chip has been configured on this thread"};
         return run_kernel(*call, grid.blocks, *setup, deadline, site);
     });
 }
@@ -187,14 +200,16 @@ aclError aclrtGetDeviceCount(uint32_t* count) {
 }
 
 aclError aclrtSetDevice(int32_t device) {
-    if (device != 0) return misuse(ACL_ERROR_RT_INVALID_DEVICEID, format("host: there is no device %d, only device 0", device));
+    if (device != 0)
+        return misuse(ACL_ERROR_RT_INVALID_DEVICEID, format("host: there is no device %d, only device 0", device));
     device_set = true;
     return ACL_SUCCESS;
 }
 
 aclError aclrtGetDevice(int32_t* device) {
     if (!device) return null_argument(__func__);
-    if (!device_set) return refuse(ACL_ERROR_RT_CONTEXT_NULL, "emulator: host: this thread has not called aclrtSetDevice");
+    if (!device_set)
+        return refuse(ACL_ERROR_RT_CONTEXT_NULL, "emulator: host: this thread has not called aclrtSetDevice");
     *device = 0;
     return ACL_SUCCESS;
 }
@@ -221,7 +236,8 @@ const char* aclrtGetSocName() {
 aclError aclrtGetDeviceInfo(uint32_t device, aclrtDevAttr attribute, int64_t* value) {
     if (!value) return null_argument(__func__);
     if (device != 0) return ACL_ERROR_RT_INVALID_DEVICEID;
-    if (!thread_setup()) return refuse(ACL_ERROR_INVALID_PARAM, "emulator: host: no chip has been configured on this thread");
+    if (!thread_setup())
+        return refuse(ACL_ERROR_INVALID_PARAM, "emulator: host: no chip has been configured on this thread");
     const Chip& chip = thread_setup()->chip;
     switch (attribute) {
         case ACL_DEV_ATTR_AICORE_CORE_NUM:
@@ -230,7 +246,9 @@ aclError aclrtGetDeviceInfo(uint32_t device, aclrtDevAttr attribute, int64_t* va
         case ACL_DEV_ATTR_UBUF_PER_VECTOR_CORE: *value = chip.bytes[static_cast<int>(Space::UB)]; break;
         case ACL_DEV_ATTR_TOTAL_GLOBAL_MEM_SIZE: *value = chip.bytes[static_cast<int>(Space::GM)]; break;
         case ACL_DEV_ATTR_NPU_ARCH: *value = chip.arch; break;
-        default: return refuse(ACL_ERROR_RT_FEATURE_NOT_SUPPORT, format("emulator: unsupported: device attribute %d", attribute));
+        default:
+            return refuse(ACL_ERROR_RT_FEATURE_NOT_SUPPORT,
+                          format("emulator: unsupported: device attribute %d", attribute));
     }
     return ACL_SUCCESS;
 }
@@ -241,7 +259,9 @@ aclError aclrtCreateContext(aclrtContext* context, int32_t device) {
     return aclrtSetDevice(device);
 }
 
-aclError aclrtDestroyContext(aclrtContext context) { return context == &streams ? ACL_SUCCESS : ACL_ERROR_INVALID_PARAM; }
+aclError aclrtDestroyContext(aclrtContext context) {
+    return context == &streams ? ACL_SUCCESS : ACL_ERROR_INVALID_PARAM;
+}
 
 aclError aclrtCreateStream(aclrtStream* handle) {
     if (!handle) return null_argument(__func__);
@@ -303,18 +323,22 @@ aclError aclrtSynchronizeEvent(aclrtEvent event) {
 }
 
 aclError aclrtEventElapsedTime(float*, aclrtEvent, aclrtEvent) {
-    return refuse(ACL_ERROR_RT_FEATURE_NOT_SUPPORT, "emulator: unsupported: emulation takes a time that says nothing of a card's");
+    return refuse(ACL_ERROR_RT_FEATURE_NOT_SUPPORT,
+                  "emulator: unsupported: emulation takes a time that says nothing of a card's");
 }
 
 aclError aclrtMalloc(void** pointer, size_t bytes, aclrtMemMallocPolicy) {
     if (!pointer) return null_argument(__func__);
     if (!device_set) return no_device();
     if (bytes == 0) return refuse(ACL_ERROR_INVALID_PARAM, "emulator: host: aclrtMalloc of 0 bytes");
-    const uint64_t limit = thread_setup() ? thread_setup()->chip.bytes[static_cast<int>(Space::GM)] : kDefaultMemoryLimit;
+    const uint64_t limit =
+        thread_setup() ? thread_setup()->chip.bytes[static_cast<int>(Space::GM)] : kDefaultMemoryLimit;
     const auto allocation = Allocation::create(bytes, limit);
     if (!allocation) {
-        return misuse(ACL_ERROR_RT_MEMORY_ALLOCATION, format("memory: no room for %zu more bytes; the limit on emulated global "
-                                                             "memory is %" PRIu64 " bytes", bytes, limit));
+        return misuse(ACL_ERROR_RT_MEMORY_ALLOCATION,
+                      format("memory: no room for %zu more bytes; the limit on emulated global "
+                             "memory is %" PRIu64 " bytes",
+                             bytes, limit));
     }
     *pointer = reinterpret_cast<void*>(allocation->start);
     return ACL_SUCCESS;
@@ -347,7 +371,8 @@ aclError aclrtMemcpy(void* dst, size_t room, const void* src, size_t bytes, aclr
     return ACL_SUCCESS;
 }
 
-aclError aclrtMemcpyAsync(void* dst, size_t room, const void* src, size_t bytes, aclrtMemcpyKind kind, aclrtStream stream) {
+aclError aclrtMemcpyAsync(void* dst, size_t room, const void* src, size_t bytes, aclrtMemcpyKind kind,
+                          aclrtStream stream) {
     if (bytes == 0) return ACL_SUCCESS;
     Copy copy = copy_of(__func__, dst, room, src, bytes, kind);
     if (const aclError error = copy.prepare()) return error;

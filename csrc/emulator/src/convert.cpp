@@ -11,7 +11,9 @@ namespace {
 
 ALWAYS_INLINE uint32_t bits_of(float value) { return __builtin_bit_cast(uint32_t, value); }
 ALWAYS_INLINE float float_of(uint32_t bits) { return __builtin_bit_cast(float, bits); }
-ALWAYS_INLINE uint32_t choose(bool first, uint32_t a, uint32_t b) { return (a & -uint32_t{first}) | (b & ~-uint32_t{first}); }
+ALWAYS_INLINE uint32_t choose(bool first, uint32_t a, uint32_t b) {
+    return (a & -uint32_t{first}) | (b & ~-uint32_t{first});
+}
 
 VECTORISED void widen_f16(float* __restrict dst, const uint16_t* __restrict src, size_t count) {
     for (size_t i = 0; i < count; ++i) {
@@ -34,8 +36,10 @@ VECTORISED void narrow_f16(uint16_t* __restrict dst, const float* __restrict src
         const int32_t normal = (magnitude - (112 << 23) + 0xfff + (magnitude >> 13 & 1)) >> 13;
         // Adding a half leaves exactly the bits of a subnormal result, rounded by the addition itself.
         const uint32_t subnormal = bits_of(float_of(magnitude) + 0.5f) - bits_of(0.5f);
-        const uint32_t rounded = choose(static_cast<int32_t>(magnitude) < 113 << 23, subnormal, normal < ceiling ? normal : ceiling);
-        dst[i] = static_cast<uint16_t>(choose(static_cast<int32_t>(magnitude) > 0x7f800000, nan, rounded | (bits >> 16 & 0x8000)));
+        const uint32_t rounded =
+            choose(static_cast<int32_t>(magnitude) < 113 << 23, subnormal, normal < ceiling ? normal : ceiling);
+        dst[i] = static_cast<uint16_t>(
+            choose(static_cast<int32_t>(magnitude) > 0x7f800000, nan, rounded | (bits >> 16 & 0x8000)));
     }
 }
 
@@ -112,7 +116,8 @@ VECTORISED bool convert_natively(Type to, void* dst, Type from, const void* src,
     if (to == from && !is_float(to)) {
         std::memmove(dst, src, count * size_of(to));
     } else if (to == Type::F32 && from == Type::I32 && round == Round::Even) {
-        for (size_t i = 0; i < count; ++i) static_cast<float*>(dst)[i] = static_cast<float>(static_cast<const int32_t*>(src)[i]);
+        for (size_t i = 0; i < count; ++i)
+            static_cast<float*>(dst)[i] = static_cast<float>(static_cast<const int32_t*>(src)[i]);
     } else {
         return false;
     }
@@ -122,7 +127,8 @@ VECTORISED bool convert_natively(Type to, void* dst, Type from, const void* src,
 uint64_t convert_one(Type to, Type from, uint64_t bits, Round round, bool saturate) {
     double real = 0;
     if (is_float(from)) {
-        real = from == Type::F64 ? __builtin_bit_cast(double, bits) : decode(static_cast<uint32_t>(bits), format_of(from));
+        real =
+            from == Type::F64 ? __builtin_bit_cast(double, bits) : decode(static_cast<uint32_t>(bits), format_of(from));
     } else if (is_float(to)) {
         real = nearly(integer_of(bits, from));
     }
@@ -150,7 +156,8 @@ void narrow(Type type, void* dst, const float* src, size_t count, bool saturate)
     if (type == Type::BF16) return narrow_bf16(static_cast<uint16_t*>(dst), src, count, saturate);
     if (type == Type::F32) return static_cast<void>(std::memmove(dst, src, count * sizeof(float)));
     const Format format = format_of(type);
-    for (size_t i = 0; i < count; ++i) static_cast<uint8_t*>(dst)[i] = static_cast<uint8_t>(encode(src[i], format, Round::Even, saturate));
+    for (size_t i = 0; i < count; ++i)
+        static_cast<uint8_t*>(dst)[i] = static_cast<uint8_t>(encode(src[i], format, Round::Even, saturate));
 }
 
 void convert(Type to, void* dst, Type from, const void* src, size_t count, Round round, bool saturate) {
@@ -167,7 +174,8 @@ void convert(Type to, void* dst, Type from, const void* src, size_t count, Round
         return;
     }
     if (convert_natively(to, dst, from, src, count, round)) return;
-    for (size_t i = 0; i < count; ++i) store_bits(dst, to_size, i, convert_one(to, from, load_bits(src, from_size, i), round, saturate));
+    for (size_t i = 0; i < count; ++i)
+        store_bits(dst, to_size, i, convert_one(to, from, load_bits(src, from_size, i), round, saturate));
 }
 
 void round_whole(Type type, void* dst, const void* src, size_t count, Round round) {

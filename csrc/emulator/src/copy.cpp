@@ -17,18 +17,24 @@ struct Route {
 };
 
 constexpr Route kRoutes[] = {
-    {Space::GM, Space::UB, CoreKind::Vector, Pipe::MTE2, 0},    {Space::UB, Space::GM, CoreKind::Vector, Pipe::MTE3, 0},
-    {Space::UB, Space::UB, CoreKind::Vector, Pipe::V, 0},       {Space::GM, Space::L1, CoreKind::Cube, Pipe::MTE2, 0},
-    {Space::UB, Space::L1, CoreKind::Vector, Pipe::MTE3, 3510}, {Space::L1, Space::GM, CoreKind::Cube, Pipe::MTE3, 2201},
+    {Space::GM, Space::UB, CoreKind::Vector, Pipe::MTE2, 0},
+    {Space::UB, Space::GM, CoreKind::Vector, Pipe::MTE3, 0},
+    {Space::UB, Space::UB, CoreKind::Vector, Pipe::V, 0},
+    {Space::GM, Space::L1, CoreKind::Cube, Pipe::MTE2, 0},
+    {Space::UB, Space::L1, CoreKind::Vector, Pipe::MTE3, 3510},
+    {Space::L1, Space::GM, CoreKind::Cube, Pipe::MTE3, 2201},
     {Space::L1, Space::Bias, CoreKind::Cube, Pipe::MTE1, 0},
 };
 
 const Route& find_route(const char* call, Place dst, Place src, Site site) {
-    if (dst.space == Space::None || src.space == Space::None) fail(Fault::Bounds, site, "a tensor of %s has not been given any memory", call);
+    if (dst.space == Space::None || src.space == Space::None)
+        fail(Fault::Bounds, site, "a tensor of %s has not been given any memory", call);
     for (const Route& route : kRoutes) {
-        if (route.from == src.space && route.to == dst.space && (route.arch == 0 || route.arch == identity().arch)) return route;
+        if (route.from == src.space && route.to == dst.space && (route.arch == 0 || route.arch == identity().arch))
+            return route;
     }
-    fail(Fault::Unsupported, site, "%s has no path from %s to %s on NpuArch %d", call, name_of(src.space), name_of(dst.space), identity().arch);
+    fail(Fault::Unsupported, site, "%s has no path from %s to %s on NpuArch %d", call, name_of(src.space),
+         name_of(dst.space), identity().arch);
 }
 
 uint64_t alignment_of(Place place) { return place.space == Space::GM ? 1 : place.space == Space::Bias ? 64 : kBlock; }
@@ -38,7 +44,8 @@ void move_rows(Op& op, Place dst, Place src, Shape from, Shape to) {
     count_transfer(src.space, dst.space, to.length * to.count);
     if (dst.space == Space::GM) return op.store_global(dst, to, source, from.pitch);
     uint8_t* target = op.write(dst, to, alignment_of(dst));
-    for (uint64_t row = 0; row < to.count; ++row) std::memmove(target + row * to.pitch, source + row * from.pitch, to.length);
+    for (uint64_t row = 0; row < to.count; ++row)
+        std::memmove(target + row * to.pitch, source + row * from.pitch, to.length);
 }
 
 void check_padded(const Op& op, const PaddedCopy& copy, bool inwards) {
@@ -49,7 +56,8 @@ void check_padded(const Op& op, const PaddedCopy& copy, bool inwards) {
     op.field("srcStride", copy.src_gap, inwards && wide ? -copy.length : 0, inwards ? gm_limit : chip_limit);
     op.field("dstStride", copy.dst_gap, 0, inwards ? chip_limit : gm_limit);
     if (copy.length % copy.element != 0) {
-        fail(Fault::Field, op.site, "blockLen of DataCopyPad is %" PRId64 ", not a whole number of %zu-byte elements", copy.length, copy.element);
+        fail(Fault::Field, op.site, "blockLen of DataCopyPad is %" PRId64 ", not a whole number of %zu-byte elements",
+             copy.length, copy.element);
     }
 }
 
@@ -87,7 +95,8 @@ void copy_blocks(Place dst, Place src, BlockCopy copy, Site site) {
     if (copy.rows == 0 || copy.length == 0) return;
     const uint64_t unit = dst.space == Space::Bias && identity().arch == 2201 ? 64 : kBlock;
     const uint64_t length = copy.length * unit, rows = copy.rows;
-    move_rows(op, dst, src, {length, length + copy.src_gap * kBlock, rows}, {length, length + copy.dst_gap * unit, rows});
+    move_rows(op, dst, src, {length, length + copy.src_gap * kBlock, rows},
+              {length, length + copy.dst_gap * unit, rows});
 }
 
 // As on the chip, a last block that is not whole is left out.

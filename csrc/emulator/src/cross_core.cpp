@@ -20,8 +20,8 @@ std::vector<uint32_t> members(const Launch& launch, uint32_t first, uint32_t las
 std::vector<uint32_t> of_kind(const Core& core, bool cubes, bool everywhere) {
     const Launch& launch = core.launch;
     const uint32_t block = core.id / launch.cores_per_block();
-    return members(launch, everywhere ? 0 : block, everywhere ? launch.blocks : block + 1, cubes ? 0 : launch.type.cubes,
-                   cubes ? launch.type.cubes : launch.cores_per_block());
+    return members(launch, everywhere ? 0 : block, everywhere ? launch.blocks : block + 1,
+                   cubes ? 0 : launch.type.cubes, cubes ? launch.type.cubes : launch.cores_per_block());
 }
 
 std::string counter_name(int counter) {
@@ -31,14 +31,17 @@ std::string counter_name(int counter) {
 
 void push(std::deque<Signal>& queue, const Signal& signal, int counter) {
     if (queue.size() == kCounterLimit) {
-        fail(Fault::Flag, signal.site, "%s can be set 16 times before it is waited for, and its counter holds 15; "
-             "add a flag in the other direction", counter_name(counter).c_str());
+        fail(Fault::Flag, signal.site,
+             "%s can be set 16 times before it is waited for, and its counter holds 15; "
+             "add a flag in the other direction",
+             counter_name(counter).c_str());
     }
     queue.push_back(signal);
 }
 
 // Delivers one signal to every receiver once every sender has sent one.
-void meet(Core& core, int mode, int id, Signal signal, const std::vector<uint32_t>& senders, const std::vector<uint32_t>& receivers) {
+void meet(Core& core, int mode, int id, Signal signal, const std::vector<uint32_t>& senders,
+          const std::vector<uint32_t>& receivers) {
     Meeting& meeting = core.launch.meetings[{mode, id, senders.front()}];
     push(meeting[core.id], signal, id);
     for (const uint32_t sender : senders) {
@@ -62,7 +65,8 @@ void send_paired(Core& core, int id, const Signal& signal) {
 void check_call(const Core& core, const char* call, int mode, int id, Site site) {
     const KernelType type = core.launch.type;
     if (!type.mixed) fail(Fault::Unsupported, site, "%s works only in a __mix__ kernel, such as __mix__(0, 1)", call);
-    if (mode == 4 && (type.cubes != 1 || type.vectors != 2)) fail(Fault::Unsupported, site, "mode 4 of %s needs __mix__(1, 2)", call);
+    if (mode == 4 && (type.cubes != 1 || type.vectors != 2))
+        fail(Fault::Unsupported, site, "mode 4 of %s needs __mix__(1, 2)", call);
     check_field(call, "the flag id", id, 0, mode == 4 && core.identity.kind == CoreKind::Cube ? 31 : 15, site);
     core.launch.check_deadline(site);
 }
@@ -108,7 +112,8 @@ void sync_all(bool vector_only, Pipe trigger, Pipe waiter, Site site) {
         return wait_cross_flag(0, waiter == Pipe::All ? Pipe::S : waiter, kSyncVectors, site);
     }
     if (core.launch.type.cubes == 0 || core.launch.type.vectors == 0) {
-        fail(Fault::Deadlock, site, "SyncAll<false> waits for cube and vector cores, and this kernel's type has one kind");
+        fail(Fault::Deadlock, site,
+             "SyncAll<false> waits for cube and vector cores, and this kernel's type has one kind");
     }
     pipe_barrier(Pipe::All);
     if (cube) {
@@ -123,23 +128,25 @@ void sync_all(bool vector_only, Pipe trigger, Pipe waiter, Site site) {
 }
 
 std::string describe_wait(const Core& core) {
-    return format("%s waits for %s at %s:%d", core.launch.core_name(core.id).c_str(), counter_name(core.awaited).c_str(),
-                  core.awaited_at.file, core.awaited_at.line);
+    return format("%s waits for %s at %s:%d", core.launch.core_name(core.id).c_str(),
+                  counter_name(core.awaited).c_str(), core.awaited_at.file, core.awaited_at.line);
 }
 
 void check_cross_flags_consumed(const Launch& launch) {
     const auto check = [](const std::deque<Signal>& queue, int counter, const std::string& problem) {
         if (queue.empty()) return;
         const Site site = queue.front().site;
-        stop(Fault::Flag, format("%s %s, so the next kernel would find it set\n  set at %s:%d", counter_name(counter).c_str(),
-                                 problem.c_str(), site.file, site.line));
+        stop(Fault::Flag, format("%s %s, so the next kernel would find it set\n  set at %s:%d",
+                                 counter_name(counter).c_str(), problem.c_str(), site.file, site.line));
     };
     for (const Core& core : launch.cores) {
-        for (const auto& [counter, queue] : core.cross_flags) check(queue, counter, "is never waited for by " + launch.core_name(core.id));
+        for (const auto& [counter, queue] : core.cross_flags)
+            check(queue, counter, "is never waited for by " + launch.core_name(core.id));
     }
     for (const auto& [key, meeting] : launch.meetings) {
         for (const auto& [sender, queue] : meeting) {
-            check(queue, std::get<1>(key), "is set by " + launch.core_name(sender) + " more often than by its partners");
+            check(queue, std::get<1>(key),
+                  "is set by " + launch.core_name(sender) + " more often than by its partners");
         }
     }
 }

@@ -18,7 +18,8 @@ struct Fractals {
     template <typename T>
     Byte* at(uint64_t row, uint64_t col) const {
         constexpr uint64_t width = kBlock / sizeof(T);
-        return start + row / kFractalRows * down + row % kFractalRows * kBlock + col / width * across + col % width * sizeof(T);
+        return start + row / kFractalRows * down + row % kFractalRows * kBlock + col / width * across +
+               col % width * sizeof(T);
     }
 };
 using Source = Fractals<const uint8_t>;
@@ -54,7 +55,8 @@ void copy_matrix(Op& op, Place dst, Place src, size_t element, const NdToNz& cop
     const uint8_t* source = op.read(src, {length, pitch, copy.rows}, 1);
     uint8_t* target = copy.row_stride == 1 ? op.write(dst, {copy.rows * kBlock, across, columns}, kBlock) : nullptr;
     for (uint64_t column = 0; column < columns; ++column) {
-        uint8_t* to = target ? target + column * across : op.write(dst + column * across, {kBlock, down, copy.rows}, kBlock);
+        uint8_t* to =
+            target ? target + column * across : op.write(dst + column * across, {kBlock, down, copy.rows}, kBlock);
         const uint8_t* from = source + column * kBlock;
         const uint64_t bytes = std::min(kBlock, length - column * kBlock);
         for (uint64_t row = 0; row < copy.rows; ++row, to += down, from += pitch) {
@@ -70,7 +72,8 @@ void copy_matrix(Op& op, Place dst, Place src, size_t element, const NdToNz& cop
 }  // namespace
 
 void copy_nd_to_nz(Place dst, Place src, size_t element, NdToNz copy, Site site) {
-    if (dst.space == Space::UB) fail(Fault::Unsupported, site, "the emulator has DataCopy with Nd2NzParams only into L1");
+    if (dst.space == Space::UB)
+        fail(Fault::Unsupported, site, "the emulator has DataCopy with Nd2NzParams only into L1");
     if (!runs_on(CoreKind::Cube, "DataCopy", site)) return;
     Op op(Pipe::MTE2, "DataCopy", site);
     op.expect(dst, Space::L1);
@@ -85,7 +88,8 @@ void copy_nd_to_nz(Place dst, Place src, size_t element, NdToNz copy, Site site)
     op.field("dstNzNStride", copy.row_stride, 1, 16384);
     count_transfer(Space::GM, Space::L1, copy.matrices * copy.rows * copy.cols * element);
     for (uint64_t i = 0; i < copy.matrices; ++i) {
-        copy_matrix(op, dst + i * copy.matrix_stride * element, src + i * copy.src_matrix_stride * element, element, copy);
+        copy_matrix(op, dst + i * copy.matrix_stride * element, src + i * copy.src_matrix_stride * element, element,
+                    copy);
     }
 }
 
@@ -111,7 +115,8 @@ void fill_blocks(Place dst, const void* value, size_t element, int repeats, int 
     const uint64_t unit = l0 ? kFractal : kBlock;
     const Shape shape{blocks * unit, (blocks + gap) * unit, static_cast<uint64_t>(repeats)};
     uint8_t* target = op.write(dst, shape, unit);
-    for (uint64_t row = 0; target && row < shape.count; ++row) splat(target + row * shape.pitch, value, element, shape.length);
+    for (uint64_t row = 0; target && row < shape.count; ++row)
+        splat(target + row * shape.pitch, value, element, shape.length);
 }
 
 void load_grid(Place dst, Place src, size_t element, FractalGrid load, Site site) {
@@ -129,7 +134,8 @@ void load_grid(Place dst, Place src, size_t element, FractalGrid load, Site site
     Shape to{from.length, load.dst_stride * kFractal, from.count};
     if (!load.transposes) {
         uint8_t* target = op.write(dst, to, kFractal);
-        for (uint64_t col = 0; col < to.count; ++col) std::memcpy(target + col * to.pitch, source + col * from.pitch, to.length);
+        for (uint64_t col = 0; col < to.count; ++col)
+            std::memcpy(target + col * to.pitch, source + col * from.pitch, to.length);
         return;
     }
     if (element == 1) op.multiple("mStep", load.rows, 2);
@@ -143,7 +149,8 @@ void load_line(Place dst, Place src, size_t element, FractalLine load, Site site
     if (!runs_on(CoreKind::Cube, "LoadData", site)) return;
     Op op(Pipe::MTE1, "LoadData", site);
     check_l1_to_l0(op, dst, src);
-    if (load.transposes && element != 2) fail(Fault::Unsupported, site, "ifTranspose of LoadData2DParams is for 16-bit types only");
+    if (load.transposes && element != 2)
+        fail(Fault::Unsupported, site, "ifTranspose of LoadData2DParams is for 16-bit types only");
     const uint64_t count = load.count;
     const Shape from{kFractal, load.src_stride * kFractal, count}, to{kFractal, (load.dst_gap + 1) * kFractal, count};
     const uint8_t* source = op.read(src + load.first * kFractal, from, kBlock);
@@ -171,12 +178,14 @@ void load_squares(Place dst, Place src, size_t element, SquareLine load, Site si
     const uint8_t* source = op.read(src + load.first * square, from, kBlock);
     uint8_t* target = op.write(dst, to, kFractal);
     if (square > kFractal) {
-        if (second % to.pitch == 0 && second / to.pitch < count) fail(Fault::Race, site, "LoadDataWithTranspose writes one fractal twice");
+        if (second % to.pitch == 0 && second / to.pitch < count)
+            fail(Fault::Race, site, "LoadDataWithTranspose writes one fractal twice");
         op.write(dst + second, to, kFractal);
     }
     count_transfer(Space::L1, dst.space, count * square);
     for (uint64_t i = 0; i < count; ++i) {
-        transpose(element, {target + i * to.pitch, second, second}, {source + i * from.pitch, kFractal, kFractal}, side, side);
+        transpose(element, {target + i * to.pitch, second, second}, {source + i * from.pitch, kFractal, kFractal}, side,
+                  side);
     }
 }
 
@@ -186,7 +195,8 @@ void load_window(Place dst, Place src, size_t element, Window load, Site site) {
     check_l1_to_l0(op, dst, src);
     if (load.height == 0 || load.width == 0 || load.rows == 0 || load.cols == 0) return;
     const bool to_a = dst.space == Space::L0A, transposes = load.transposes || !to_a;
-    if (transposes && element == 1) fail(Fault::Unsupported, site, "LoadData3DParamsV2 cannot transpose 8-bit types on 2201");
+    if (transposes && element == 1)
+        fail(Fault::Unsupported, site, "LoadData3DParamsV2 cannot transpose 8-bit types on 2201");
     const uint64_t width = kBlock / element;
     op.multiple("kStartPt", load.first_col, width);
     op.field("mStartPt", load.first_row, 0, std::min<int64_t>(32767, load.height - 1));
@@ -195,7 +205,8 @@ void load_window(Place dst, Place src, size_t element, Window load, Site site) {
     const uint64_t rows = std::min(load.rows, load.height - load.first_row);
     const uint64_t cols = round_up(std::min(load.cols, load.width - load.first_col), width);
     const Shape from{rows * kBlock, load.height * kBlock, cols / width};
-    const Source source{op.read(src + load.first_col / width * from.pitch + load.first_row * kBlock, from, kBlock), kFractal, from.pitch};
+    const Source source{op.read(src + load.first_col / width * from.pitch + load.first_row * kBlock, from, kBlock),
+                        kFractal, from.pitch};
     // A transposed 32-bit result in L0A is padded to whole squares.
     const uint64_t depth = transposes ? round_up(load.rows, to_a ? kFractalRows : width) : round_up(load.cols, width);
     const uint64_t tall = ceil_div(transposes ? load.cols : load.rows, kFractalRows), wide = depth / width;
@@ -205,7 +216,8 @@ void load_window(Place dst, Place src, size_t element, Window load, Site site) {
     const Target target = to_a ? Target{start, wide * kFractal, kFractal} : Target{start, kFractal, tall * kFractal};
     if (transposes) return transpose(element, target, source, rows, cols);
     for (uint64_t row = 0; row < rows; ++row) {
-        for (uint64_t byte = 0; byte < cols * element; byte += kBlock) std::memcpy(target.at<uint8_t>(row, byte), source.at<uint8_t>(row, byte), kBlock);
+        for (uint64_t byte = 0; byte < cols * element; byte += kBlock)
+            std::memcpy(target.at<uint8_t>(row, byte), source.at<uint8_t>(row, byte), kBlock);
     }
 }
 

@@ -52,7 +52,9 @@ public:
     Allocation(const Allocation&) = delete;
     ~Allocation();
 
-    bool holds(uint64_t address, uint64_t bytes) const { return address >= start && bytes <= size && address - start <= size - bytes; }
+    bool holds(uint64_t address, uint64_t bytes) const {
+        return address >= start && bytes <= size && address - start <= size - bytes;
+    }
 
     const uint64_t start, size;
     std::atomic<uint64_t> read_bytes{0}, written_bytes{0};

@@ -17,9 +17,11 @@ void check_path(const Op& op, Place dst, const Drain& how) {
     const auto refuse = [&](const char* reason) { fail(Fault::Unsupported, op.site, "Fixpipe %s", reason); };
     if (how.quantises) refuse("with this quantPre is not supported by the emulator");
     if (how.from != Type::F32 && how.from != Type::I32) refuse("reads float or int32_t");
-    if (how.converts_to != how.to || (how.from == Type::I32 && how.to != Type::I32)) refuse("needs a quantPre that suits its two types");
+    if (how.converts_to != how.to || (how.from == Type::I32 && how.to != Type::I32))
+        refuse("needs a quantPre that suits its two types");
     if (dst.space == Space::UB && identity().arch != 3510) refuse("has no path to UB on NpuArch 2201");
-    if (how.to_ub != (dst.space == Space::UB)) refuse("needs a FixpipeConfig whose isToUB is true for UB, and only for UB");
+    if (how.to_ub != (dst.space == Space::UB))
+        refuse("needs a FixpipeConfig whose isToUB is true for UB, and only for UB");
     if (dst.space != Space::UB && dst.space != Space::L1) op.expect(dst, Space::GM);
     if (how.split && (!how.to_ub || how.relu || how.to != how.from || how.layout == Layout::Columns)) {
         refuse("splits only on the way to UB, and without conversion, ReLU or transposition");
@@ -48,7 +50,8 @@ std::vector<uint32_t> collect(const uint8_t* source, const Drain& how) {
             if (how.layout == Layout::Columns) {
                 for (uint64_t i = 0; i < width; ++i) values[(col + i) * how.rows + row] = line[i];
             } else {
-                std::copy_n(line, width, &values[how.layout == Layout::Rows ? row * how.cols + col : col * how.rows + row * kSide]);
+                std::copy_n(line, width,
+                            &values[how.layout == Layout::Rows ? row * how.cols + col : col * how.rows + row * kSide]);
             }
         }
     }
@@ -64,13 +67,17 @@ void drain_matrix(Op& op, Place dst, Place src, const Drain& how) {
         narrow(how.to, narrowed.data(), reinterpret_cast<const float*>(values.data()), values.size(), !control_bit(48));
         values.swap(narrowed);
     }
-    const uint64_t lines = how.layout == Layout::Rows ? how.rows : how.layout == Layout::Columns ? how.cols : how.cols / kSide;
+    const uint64_t lines = how.layout == Layout::Rows      ? how.rows
+                           : how.layout == Layout::Columns ? how.cols
+                                                           : how.cols / kSide;
     const Shape shape{how.rows * how.cols / lines * size_of(how.to), how.dst_stride * size_of(how.to), lines};
     const auto* bytes = reinterpret_cast<const uint8_t*>(values.data());
     if (dst.space == Space::GM) return op.store_global(dst, shape, bytes, shape.length);
-    if (shape.length % kBlock != 0) fail(Fault::Field, op.site, "Fixpipe into %s needs rows that are a multiple of 32 bytes", name_of(dst.space));
+    if (shape.length % kBlock != 0)
+        fail(Fault::Field, op.site, "Fixpipe into %s needs rows that are a multiple of 32 bytes", name_of(dst.space));
     uint8_t* target = op.write(dst, shape, kBlock);
-    for (uint64_t line = 0; line < lines; ++line) std::memcpy(target + line * shape.pitch, bytes + line * shape.length, shape.length);
+    for (uint64_t line = 0; line < lines; ++line)
+        std::memcpy(target + line * shape.pitch, bytes + line * shape.length, shape.length);
 }
 
 }  // namespace
@@ -90,7 +97,8 @@ void drain(Place dst, Place src, Drain how, Site site) {
     for (uint64_t i = 0; i < how.matrices; ++i) {
         for (int half = 0; half < (how.split ? 2 : 1); ++half) {
             op.sub_block = how.split ? half : how.sub_block;
-            drain_matrix(op, dst + i * how.dst_matrix_stride * size_of(how.to), src + i * how.src_matrix_stride * kLine + half * second_half, how);
+            drain_matrix(op, dst + i * how.dst_matrix_stride * size_of(how.to),
+                         src + i * how.src_matrix_stride * kLine + half * second_half, how);
         }
     }
 }

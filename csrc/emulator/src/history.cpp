@@ -2,7 +2,8 @@
 
 namespace emulator {
 
-Region::Region(uint64_t first, Shape shape) : start(first), length(shape.length), pitch(shape.pitch), count(shape.count) {
+Region::Region(uint64_t first, Shape shape)
+    : start(first), length(shape.length), pitch(shape.pitch), count(shape.count) {
     if (count == 1 || pitch <= length) {
         length = shape.extent();
         pitch = 0;
@@ -22,7 +23,8 @@ bool Region::meets(const Region& other) const {
     if (count == 1) return other.meets(start, end());
     if (other.count == 1) return meets(other.start, other.end());
     if (pitch == other.pitch) {  // the first row of the later one stands for all its rows
-        return start < other.start ? meets(other.start, other.start + other.length) : other.meets(start, start + length);
+        return start < other.start ? meets(other.start, other.start + other.length)
+                                   : other.meets(start, start + length);
     }
     if (other.count < count) return other.meets(*this);
     for (uint64_t row = start; row < end(); row += pitch) {

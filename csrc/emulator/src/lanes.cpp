@@ -50,10 +50,17 @@ VECTORISED void float_unary(Unary op, float* dst, const float* src, size_t count
         case Unary::Sqrt: FOR_LANES dst[i] = std::sqrt(src[i]); break;
         case Unary::Rsqrt: FOR_LANES dst[i] = 1 / std::sqrt(src[i]); break;
         case Unary::Reciprocal: FOR_LANES dst[i] = 1 / src[i]; break;
-        case Unary::Exp: for (size_t i = 0; i < count; ++i) dst[i] = std::exp(src[i]); break;
-        case Unary::Log2: for (size_t i = 0; i < count; ++i) dst[i] = std::log2(src[i]); break;
-        case Unary::Log10: for (size_t i = 0; i < count; ++i) dst[i] = std::log10(src[i]); break;
-        default: for (size_t i = 0; i < count; ++i) dst[i] = std::log(src[i]);
+        case Unary::Exp:
+            for (size_t i = 0; i < count; ++i) dst[i] = std::exp(src[i]);
+            break;
+        case Unary::Log2:
+            for (size_t i = 0; i < count; ++i) dst[i] = std::log2(src[i]);
+            break;
+        case Unary::Log10:
+            for (size_t i = 0; i < count; ++i) dst[i] = std::log10(src[i]);
+            break;
+        default:
+            for (size_t i = 0; i < count; ++i) dst[i] = std::log(src[i]);
     }
 }
 
@@ -84,7 +91,9 @@ ALWAYS_INLINE void integer_binary(Binary op, T* dst, const T* a, const T* b, siz
         case Binary::Mul: FOR_LANES dst[i] = static_cast<T>(U(a[i]) * U(b[i])); break;
         case Binary::Max: FOR_LANES dst[i] = a[i] > b[i] ? a[i] : b[i]; break;
         case Binary::Min: FOR_LANES dst[i] = a[i] < b[i] ? a[i] : b[i]; break;
-        case Binary::Div: for (size_t i = 0; i < count; ++i) dst[i] = divide(a[i], b[i]); break;
+        case Binary::Div:
+            for (size_t i = 0; i < count; ++i) dst[i] = divide(a[i], b[i]);
+            break;
         case Binary::ShiftLeft: FOR_LANES dst[i] = U(b[i]) < width ? static_cast<T>(U(a[i]) << b[i]) : 0; break;
         default: FOR_LANES dst[i] = U(b[i]) < width ? a[i] >> b[i] : a[i] >> (width - 1) >> 1;
     }
@@ -100,7 +109,8 @@ ALWAYS_INLINE void compare_lanes(Comparison op, uint8_t* dst, const T* a, const 
     switch (op) {
         case Comparison::EQ: FOR_LANES dst[i] = a[i] == b[i]; break;
         case Comparison::NE: FOR_LANES dst[i] = a[i] != b[i]; break;
-        case Comparison::LT: case Comparison::GT: FOR_LANES dst[i] = a[i] < b[i]; break;
+        case Comparison::LT:
+        case Comparison::GT: FOR_LANES dst[i] = a[i] < b[i]; break;
         default: FOR_LANES dst[i] = a[i] <= b[i];
     }
 }
@@ -129,7 +139,8 @@ void widened(Type type, const void* a, const void* b, size_t count, Body body) {
 }
 
 void store_chunk(Type type, void* dst, size_t done, const void* values, size_t step) {
-    convert(type, static_cast<uint8_t*>(dst) + done * size_of(type), working_type(type), values, step, Round::Even, saturates(type));
+    convert(type, static_cast<uint8_t*>(dst) + done * size_of(type), working_type(type), values, step, Round::Even,
+            saturates(type));
 }
 
 // Negation, magnitude and ReLU are all a subtraction from zero or a maximum.
@@ -138,8 +149,11 @@ void integer_unary(Unary op, Type type, uint8_t* dst, const uint8_t* src, size_t
     uint64_t negated[kChunk];
     for (size_t done = 0; done < count; done += kChunk) {
         const size_t step = std::min(kChunk, count - done), offset = done * size_of(type);
-        if (op != Unary::Relu) binary(Binary::Sub, type, op == Unary::Neg ? static_cast<void*>(dst + offset) : negated, zeros, src + offset, step);
-        if (op != Unary::Neg) binary(Binary::Max, type, dst + offset, src + offset, op == Unary::Abs ? negated : zeros, step);
+        if (op != Unary::Relu)
+            binary(Binary::Sub, type, op == Unary::Neg ? static_cast<void*>(dst + offset) : negated, zeros,
+                   src + offset, step);
+        if (op != Unary::Neg)
+            binary(Binary::Max, type, dst + offset, src + offset, op == Unary::Abs ? negated : zeros, step);
     }
 }
 
@@ -174,7 +188,8 @@ void binary(Binary op, Type type, void* dst, const void* a, const void* b, size_
         using T = decltype(sample);
         function(op, static_cast<T*>(dst), static_cast<const T*>(a), static_cast<const T*>(b), lanes);
     };
-    if (op == Binary::And || op == Binary::Or || op == Binary::Xor) return as(uint8_t{}, bitwise, count * size_of(type));
+    if (op == Binary::And || op == Binary::Or || op == Binary::Xor)
+        return as(uint8_t{}, bitwise, count * size_of(type));
     switch (type) {
         case Type::F32: return as(float{}, float_binary, count);
         case Type::I32: return as(int32_t{}, int32_binary, count);
@@ -257,9 +272,12 @@ size_t find_first(Type type, const void* values, size_t count, const void* value
 
 void compare(Comparison op, Type type, uint8_t* dst, const void* a, const void* b, size_t count) {
     switch (type) {
-        case Type::F32: case Type::I32: return compare_common(op, type == Type::F32, dst, a, b, count);
-        case Type::I64: return compare_lanes(op, dst, static_cast<const int64_t*>(a), static_cast<const int64_t*>(b), count);
-        case Type::U64: return compare_lanes(op, dst, static_cast<const uint64_t*>(a), static_cast<const uint64_t*>(b), count);
+        case Type::F32:
+        case Type::I32: return compare_common(op, type == Type::F32, dst, a, b, count);
+        case Type::I64:
+            return compare_lanes(op, dst, static_cast<const int64_t*>(a), static_cast<const int64_t*>(b), count);
+        case Type::U64:
+            return compare_lanes(op, dst, static_cast<const uint64_t*>(a), static_cast<const uint64_t*>(b), count);
         default:
             widened(type, a, b, count, [&](size_t done, size_t step, void* x, void* y) {
                 compare(op, working_type(type), dst + done, x, y, step);

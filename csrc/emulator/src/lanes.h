@@ -16,15 +16,24 @@ namespace emulator {
 
 constexpr size_t size_of(Type type) {
     switch (type) {
-        case Type::F16: case Type::BF16: case Type::I16: case Type::U16: return 2;
-        case Type::F32: case Type::I32: case Type::U32: return 4;
-        case Type::F64: case Type::I64: case Type::U64: return 8;
+        case Type::F16:
+        case Type::BF16:
+        case Type::I16:
+        case Type::U16: return 2;
+        case Type::F32:
+        case Type::I32:
+        case Type::U32: return 4;
+        case Type::F64:
+        case Type::I64:
+        case Type::U64: return 8;
         default: return 1;
     }
 }
 
 constexpr bool is_float(Type type) { return type <= Type::E5M2; }
-constexpr bool is_signed(Type type) { return type == Type::I8 || type == Type::I16 || type == Type::I32 || type == Type::I64; }
+constexpr bool is_signed(Type type) {
+    return type == Type::I8 || type == Type::I16 || type == Type::I32 || type == Type::I64;
+}
 
 // Between float and the floating-point types no wider than it. Narrowing rounds to nearest even.
 // Saturation turns infinities and overflows into the largest finite value, and NaN into 0.

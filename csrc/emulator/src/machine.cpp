@@ -29,7 +29,9 @@ VECTORISED void join(Clock& into, const Clock& other) {
 
 Core::Core(Launch& of, uint32_t number, uint32_t block, CoreKind kind, int sub_block) : launch(of), id(number) {
     const int siblings = kind == CoreKind::Cube ? 1 : launch.type.vectors;
-    identity = {launch.chip.arch, kind, int64_t{block} * siblings + sub_block, launch.blocks, sub_block, siblings, launch.chip.auto_sync};
+    identity = {
+        launch.chip.arch,     kind, int64_t{block} * siblings + sub_block, block, launch.blocks, sub_block, siblings,
+        launch.chip.auto_sync};
     // Cores that cannot signal each other never learn of each other's work, so their clocks leave it out.
     clocks.fill(Clock((launch.type.mixed ? launch.blocks * launch.cores_per_block() : 1) * kPipes));
 }
@@ -70,7 +72,8 @@ std::string Launch::core_name(uint32_t id) const {
 
 GlobalMemory* Launch::find_global(uint64_t address) {
     const auto after = globals.upper_bound(address);
-    if (after != globals.begin() && std::prev(after)->second.allocation->holds(address, 0)) return &std::prev(after)->second;
+    if (after != globals.begin() && std::prev(after)->second.allocation->holds(address, 0))
+        return &std::prev(after)->second;
     const auto allocation = Allocation::find(address);
     if (!allocation) return nullptr;
     GlobalMemory& memory = globals[allocation->start];
@@ -86,7 +89,9 @@ void Launch::check_deadline(Site site) {
 
 const Identity& identity() { return running().identity; }
 uint64_t& control_register() { return running().control; }
-uint64_t memory_size(Space space) { return space == Space::None ? 0 : running().launch.chip.bytes[static_cast<int>(space)]; }
+uint64_t memory_size(Space space) {
+    return space == Space::None ? 0 : running().launch.chip.bytes[static_cast<int>(space)];
+}
 
 void* core_storage(const void* key, size_t bytes) {
     auto& words = running().storage[key];
@@ -99,7 +104,8 @@ bool runs_on(CoreKind kind, const char* name, Site site) {
     if (core.identity.kind == kind) return true;
     const bool cube = kind == CoreKind::Cube;
     if ((cube ? core.launch.type.cubes : core.launch.type.vectors) == 0) {
-        fail(Fault::Unsupported, site, "%s needs a %s core, and this kernel's type has none", name, cube ? "cube" : "vector");
+        fail(Fault::Unsupported, site, "%s needs a %s core, and this kernel's type has none", name,
+             cube ? "cube" : "vector");
     }
     return false;
 }

@@ -74,6 +74,7 @@ struct Core {
     std::map<int, MutexState> mutexes;
     std::map<int, std::deque<Signal>> cross_flags;  // delivered to this core, by counter
     std::map<uint64_t, CachedLine> data_cache;
+    std::map<uint64_t, int> idle_reloads;  // of each line, since the core last did anything else
     std::map<const void*, std::vector<uint64_t>> storage;
 
     // While the core is suspended: the counter that it waits on, and where.
@@ -109,7 +110,7 @@ struct Launch {
     std::deque<Core> cores;  // all of a mixed kernel's; else only the running one
     std::map<uint64_t, GlobalMemory> globals;
     std::map<std::tuple<int, int, uint32_t>, Meeting> meetings;  // by mode, id and first member
-    std::map<uint64_t, Record> scalar_writers;                    // the last store to each cache line
+    std::map<uint64_t, Record> scalar_writers;                   // the last store to each cache line
     uint64_t ticks = 0;
 };
 

@@ -64,15 +64,18 @@ void compute(const Operands& on, const Product& product) {
     if (product.flat_row) to_working(a.data(), product.a, on.a, product.k);
     for (uint64_t row = 0; !product.flat_row && row < on.rows; row += kSide) {
         for (uint64_t slice = 0; slice < on.slices; ++slice) {
-            to_working(fractal.data(), product.a, on.a + (row / kSide * on.a_down + slice * on.a_across) * kFractal, cells);
-            for (uint64_t i = 0; i < kSide; ++i) std::copy_n(&fractal[i * on.width], on.width, &a[(row + i) * pitch + slice * on.width]);
+            to_working(fractal.data(), product.a, on.a + (row / kSide * on.a_down + slice * on.a_across) * kFractal,
+                       cells);
+            for (uint64_t i = 0; i < kSide; ++i)
+                std::copy_n(&fractal[i * on.width], on.width, &a[(row + i) * pitch + slice * on.width]);
         }
     }
     for (uint64_t column = 0; column < on.panels; ++column) {
         for (uint64_t slice = 0; slice < on.slices; ++slice) {
             to_working(fractal.data(), product.b, on.b + (slice * on.panels + column) * kFractal, cells);
             for (uint64_t step = 0; step < on.width; ++step) {
-                for (uint64_t i = 0; i < kSide; ++i) b[(slice * on.width + step) * kSide + i] = fractal[i * on.width + step];
+                for (uint64_t i = 0; i < kSide; ++i)
+                    b[(slice * on.width + step) * kSide + i] = fractal[i * on.width + step];
             }
         }
         panel(reinterpret_cast<T*>(on.c) + column * on.rows * kSide, a.data(), pitch, b.data(), on.rows, product.k);
@@ -100,7 +103,8 @@ Operands lay_out(const Product& product) {
     on.width = kBlock / size_of(product.a);
     on.slices = ceil_div(product.k, on.width);
     const bool by_columns = identity().arch == 3510;
-    const uint64_t tall = on.rows / kSide, stored = product.pads_k && product.a == Type::F32 ? round_up(on.slices, 2) : on.slices;
+    const uint64_t tall = on.rows / kSide,
+                   stored = product.pads_k && product.a == Type::F32 ? round_up(on.slices, 2) : on.slices;
     on.a_down = by_columns ? 1 : stored;
     on.a_across = by_columns ? tall : 1;
     on.a_fractals = (tall - 1) * on.a_down + (on.slices - 1) * on.a_across + 1;

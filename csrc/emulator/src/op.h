@@ -33,8 +33,12 @@ public:
     Op(Pipe pipe, const char* name, Site site);
 
     // An `Op` may make any number of accesses; they never race with each other.
-    const uint8_t* read(Place place, Shape shape, uint64_t alignment) { return access(Access::Read, place, shape, alignment); }
-    uint8_t* write(Place place, Shape shape, uint64_t alignment) { return access(Access::Write, place, shape, alignment); }
+    const uint8_t* read(Place place, Shape shape, uint64_t alignment) {
+        return access(Access::Read, place, shape, alignment);
+    }
+    uint8_t* write(Place place, Shape shape, uint64_t alignment) {
+        return access(Access::Write, place, shape, alignment);
+    }
     uint8_t* access(Access kind, Place place, Shape shape, uint64_t alignment);
 
     // Writes rows to GM, merging them with what is there if the core is in an atomic mode.
@@ -43,7 +47,9 @@ public:
     // Orders this after all that was issued on a pipe, where the hardware does so with no flag.
     void follow(Pipe other);
 
-    void field(const char* field, int64_t value, int64_t low, int64_t high) const { check_field(name, field, value, low, high, site); }
+    void field(const char* field, int64_t value, int64_t low, int64_t high) const {
+        check_field(name, field, value, low, high, site);
+    }
 
     void multiple(const char* field, int64_t value, int64_t unit) const;
     void expect(Place place, Space space) const;

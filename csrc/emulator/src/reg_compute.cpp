@@ -40,7 +40,8 @@ const uint64_t* input(Lanes lanes, const uint64_t* words, Scratch& copy) {
 }
 
 bool cast_saturates(Conversion conversion) {
-    if (!is_float(conversion.from) && (is_float(conversion.to) || size_of(conversion.to) > size_of(conversion.from))) return true;
+    if (!is_float(conversion.from) && (is_float(conversion.to) || size_of(conversion.to) > size_of(conversion.from)))
+        return true;
     if (conversion.to == Type::F32) return false;
     const uint64_t control = control_register();
     if (!(control >> 60 & 1)) return conversion.saturates;
@@ -60,9 +61,11 @@ void blend(size_t size, void* dst, const void* a, const void* b, const Mask& mas
     const uint64_t first_bytes = lane_bits(size) & 0xff, widen = (1u << size) - 1;
     for (size_t word = 0; word < kWords; ++word) {
         const uint64_t bits = (mask.bits[word / 8] >> word % 8 * 8 & first_bytes) * widen;  // one for each byte
-        const uint64_t flags = ((bits * 0x0101010101010101 & 0x8040201008040201) + 0x7f7f7f7f7f7f7f7f) & 0x8080808080808080;
+        const uint64_t flags =
+            ((bits * 0x0101010101010101 & 0x8040201008040201) + 0x7f7f7f7f7f7f7f7f) & 0x8080808080808080;
         const uint64_t chosen = (flags >> 7) * 0xff;
-        static_cast<uint64_t*>(dst)[word] = (static_cast<const uint64_t*>(a)[word] & chosen) | (static_cast<const uint64_t*>(b)[word] & ~chosen);
+        static_cast<uint64_t*>(dst)[word] =
+            (static_cast<const uint64_t*>(a)[word] & chosen) | (static_cast<const uint64_t*>(b)[word] & ~chosen);
     }
 }
 
@@ -91,13 +94,15 @@ void mask_logic(Binary op, Mask& dst, const Mask& a, const Mask& b, const Mask& 
 }
 
 void mask_select(Mask& dst, const Mask& a, const Mask& b, const Mask& mask) {
-    for (size_t word = 0; word < 4; ++word) dst.bits[word] = (a.bits[word] & mask.bits[word]) | (b.bits[word] & ~mask.bits[word]);
+    for (size_t word = 0; word < 4; ++word)
+        dst.bits[word] = (a.bits[word] & mask.bits[word]) | (b.bits[word] & ~mask.bits[word]);
     dst.origins = a.origins | b.origins | mask.origins;
 }
 
 void reg_unary(Unary op, Lanes lanes, Register& dst, const Register& src, const Mask& mask) {
     Scratch copy;
-    masked(lanes, dst, mask, src.origins, [&](void* result) { unary(op, lanes.type, result, input(lanes, src.words, copy), lanes_in(lanes.type)); });
+    masked(lanes, dst, mask, src.origins,
+           [&](void* result) { unary(op, lanes.type, result, input(lanes, src.words, copy), lanes_in(lanes.type)); });
 }
 
 void reg_binary(Binary op, Lanes lanes, Register& dst, const Register& a, const Register& b, const Mask& mask) {
@@ -110,10 +115,12 @@ void reg_binary(Binary op, Lanes lanes, Register& dst, const Register& a, const 
 void reg_scalar(Binary op, Lanes lanes, Register& dst, const Register& a, const void* scalar, const Mask& mask) {
     Scratch filled;
     splat(filled.words, scalar, size_of(lanes.type), kRegisterBytes);
-    masked(lanes, dst, mask, a.origins, [&](void* result) { binary(op, lanes.type, result, a.words, filled.words, lanes_in(lanes.type)); });
+    masked(lanes, dst, mask, a.origins,
+           [&](void* result) { binary(op, lanes.type, result, a.words, filled.words, lanes_in(lanes.type)); });
 }
 
-void reg_multiply_add(Type type, Register& dst, const Register& a, const Register& b, const Register& addend, const Mask& mask) {
+void reg_multiply_add(Type type, Register& dst, const Register& a, const Register& b, const Register& addend,
+                      const Mask& mask) {
     masked({type}, dst, mask, a.origins | b.origins | addend.origins,
            [&](void* result) { multiply_add(type, result, a.words, b.words, addend.words, lanes_in(type)); });
 }
@@ -151,7 +158,8 @@ void reg_arange(Type type, Register& dst, const void* start, bool descending) {
 }
 
 void reg_round(Type type, Round round, Register& dst, const Register& src, const Mask& mask) {
-    masked({type}, dst, mask, src.origins, [&](void* result) { round_whole(type, result, src.words, lanes_in(type), round); });
+    masked({type}, dst, mask, src.origins,
+           [&](void* result) { round_whole(type, result, src.words, lanes_in(type), round); });
 }
 
 void reg_reduce(Binary op, Type type, size_t group_bytes, Register& dst, const Register& src, const Mask& mask) {
@@ -183,7 +191,8 @@ void reg_cast(Conversion conversion, Register& dst, const Register& src, const M
         source = packed.words;
     }
     convert(conversion.to, result.words, conversion.from, source, count, conversion.round, cast_saturates(conversion));
-    if (to == 1 && conversion.from == Type::F32 && control_bit(50)) keep_nans(result.at(0), reinterpret_cast<const float*>(source), count);
+    if (to == 1 && conversion.from == Type::F32 && control_bit(50))
+        keep_nans(result.at(0), reinterpret_cast<const float*>(source), count);
     spread(dst.words, result.words, to, lane / to, conversion.layout);
     dst.origins = src.origins | mask.origins;
 }

@@ -51,8 +51,12 @@ uint64_t index_at(const Register& index, size_t lane, size_t byte) {
 
 }  // namespace
 
-void spread(void* lanes, const void* packed, size_t size, size_t factor, size_t part) { move_any_lanes(true, lanes, packed, size, factor, part); }
-void pick(void* packed, const void* lanes, size_t size, size_t factor, size_t part) { move_any_lanes(false, packed, lanes, size, factor, part); }
+void spread(void* lanes, const void* packed, size_t size, size_t factor, size_t part) {
+    move_any_lanes(true, lanes, packed, size, factor, part);
+}
+void pick(void* packed, const void* lanes, size_t size, size_t factor, size_t part) {
+    move_any_lanes(false, packed, lanes, size, factor, part);
+}
 
 void reg_load(Distribution how, Register& dst, const void* address, Site site) {
     Mover mover("LoadAlign", Access::Read, &dst, dst.line, site);
@@ -68,7 +72,8 @@ void reg_load(Distribution how, Register& dst, const void* address, Site site) {
         pick(lanes + kRegisterBytes / 2, source + kRegisterBytes, how.size, 2, 0);
     } else {
         const uint8_t* source = mover.touch(offset, kRegisterBytes / how.factor);
-        for (size_t i = 0; i < kRegisterBytes / how.size; ++i) std::memcpy(lanes + i * how.size, source + i / how.factor * how.size, how.size);
+        for (size_t i = 0; i < kRegisterBytes / how.size; ++i)
+            std::memcpy(lanes + i * how.size, source + i / how.factor * how.size, how.size);
     }
     dst.origins = mover.origin();
 }
@@ -104,23 +109,26 @@ void reg_store_blocks(size_t size, void* address, const Register& src, uint32_t 
     Mover mover("StoreAlign", Access::Write, &src, src.line, site);
     const uint64_t offset = mover.offset_of(address, kBlock);
     for (size_t block = 0; block < kBlocks; ++block) {
-        store_runs(mover, offset + block * stride * kBlock, bytes_of(src) + block * kBlock, size, size, mask, block * kBlock,
-                   kBlock / size, src.origins | mask.origins);
+        store_runs(mover, offset + block * stride * kBlock, bytes_of(src) + block * kBlock, size, size, mask,
+                   block * kBlock, kBlock / size, src.origins | mask.origins);
     }
 }
 
-void reg_gather(size_t size, size_t lane, Register& dst, const void* base, const Register& index, const Mask& mask, Site site) {
+void reg_gather(size_t size, size_t lane, Register& dst, const void* base, const Register& index, const Mask& mask,
+                Site site) {
     Mover mover("Gather", Access::Read, &dst, dst.line, site);
     const uint64_t offset = mover.offset_of(base, kBlock);
     uint8_t result[kRegisterBytes] = {};
     for (size_t byte = 0; byte < kRegisterBytes; byte += lane) {
-        if (is_set(mask, byte)) std::memcpy(result + byte, mover.touch(offset + index_at(index, lane, byte) * size, size), size);
+        if (is_set(mask, byte))
+            std::memcpy(result + byte, mover.touch(offset + index_at(index, lane, byte) * size, size), size);
     }
     std::memcpy(dst.words, result, kRegisterBytes);
     dst.origins = mover.origin() | index.origins | mask.origins;
 }
 
-void reg_scatter(size_t size, size_t lane, void* base, const Register& src, const Register& index, const Mask& mask, Site site) {
+void reg_scatter(size_t size, size_t lane, void* base, const Register& src, const Register& index, const Mask& mask,
+                 Site site) {
     Mover mover("Scatter", Access::Write, &src, src.line, site);
     const uint64_t offset = mover.offset_of(base, kBlock), origins = src.origins | index.origins | mask.origins;
     uint64_t used[kRegisterBytes / 2];
@@ -147,7 +155,8 @@ void mask_store(void* address, const Mask& src, Site site) {
     std::memcpy(mover.touch(mover.offset_of(address, kBlock), kBlock, src.origins), src.bits, kBlock);
 }
 
-void reg_interleave(size_t size, bool apart, Register& dst0, Register& dst1, const Register& src0, const Register& src1) {
+void reg_interleave(size_t size, bool apart, Register& dst0, Register& dst1, const Register& src0,
+                    const Register& src1) {
     uint8_t before[2 * kRegisterBytes], after[2 * kRegisterBytes];
     std::memcpy(before, src0.words, kRegisterBytes);
     std::memcpy(before + kRegisterBytes, src1.words, kRegisterBytes);

@@ -7,6 +7,8 @@
 namespace emulator {
 namespace {
 
+constexpr int kPollingReloads = 100000;
+
 uint64_t line_of(Place place) { return place.address - place.address % CachedLine::kBytes; }
 
 // Allocations are whole pages, so the line around a checked address can be read.
@@ -22,9 +24,10 @@ void claim_line(Core& core, Place place, size_t bytes, Site site) {
     const Record store{{offset, {bytes}}, core.id, Pipe::S, Access::Cached, 0, "SetValue", site};
     Record& last = core.launch.scalar_writers.try_emplace(line_of(place), store).first->second;
     if (!is_ordered(last, core, Pipe::S)) {
-        stop(Fault::Race, format("two cores store to one 64-byte cache line of GM, and each writes all of it back\n  %s\n  %s\n"
-                                 "fix: give each core whole lines, or store through UB with DataCopyPad",
-                                 describe(core.launch, last).c_str(), describe(core.launch, store).c_str()));
+        stop(Fault::Race,
+             format("two cores store to one 64-byte cache line of GM, and each writes all of it back\n  %s\n  %s\n"
+                    "fix: give each core whole lines, or store through UB with DataCopyPad",
+                    describe(core.launch, last).c_str(), describe(core.launch, store).c_str()));
     }
     last = store;
 }
@@ -65,9 +68,13 @@ void scalar_read(void* value, Place place, size_t bytes, Site site) {
     if (place.space != Space::GM) return;
     Core& core = running();
     scalar_bytes(core, Space::GM, Space::Scalar) += bytes;
+    if (!core.data_cache.count(line_of(place)) && ++core.idle_reloads[line_of(place)] > kPollingReloads) {
+        fail(Fault::Unsupported, site, "this core polls GM, and the emulator switches cores only at cross-core flags");
+    }
     if (std::memcmp(value, fetch(core, place).bytes + place.address % CachedLine::kBytes, bytes) != 0) {
-        fail(Fault::Race, site, "GetValue finds a stale copy in the data cache, as GM has changed since this core read the "
-                                "line; call DataCacheCleanAndInvalid first");
+        fail(Fault::Race, site,
+             "GetValue finds a stale copy in the data cache, as GM has changed since this core read the "
+             "line; call DataCacheCleanAndInvalid first");
     }
 }
 
@@ -75,11 +82,13 @@ void scalar_write(Place place, const void* value, size_t bytes, Site site) {
     check_reachable(place, site);
     if (place.space == Space::UB && !runs_on(CoreKind::Vector, "SetValue", site)) return;
     const bool global = place.space == Space::GM;
-    uint8_t* target = Op(Pipe::S, "SetValue", site).access(global ? Access::Cached : Access::Write, place, {bytes}, bytes);
+    uint8_t* target =
+        Op(Pipe::S, "SetValue", site).access(global ? Access::Cached : Access::Write, place, {bytes}, bytes);
     std::memcpy(target, value, bytes);
     if (!global) return;
     Core& core = running();
     core.worked = true;
+    core.idle_reloads.clear();
     scalar_bytes(core, Space::Scalar, Space::GM) += bytes;
     claim_line(core, place, bytes, site);
     CachedLine& line = fetch(core, place);

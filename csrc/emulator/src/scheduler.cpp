@@ -57,7 +57,8 @@ public:
     }
 
     Usage run() {
-        while (!error && run_ready_cores()) {}
+        while (!error && run_ready_cores()) {
+        }
         const std::string waits = error ? "" : describe_waits();
         abandon_suspended_cores();
         if (error) std::rethrow_exception(error);
@@ -122,14 +123,15 @@ private:
 
 void check_grid(const Launch& launch, Site site) {
     const KernelType type = launch.type;
-    if (!launch.name) stop(Fault::Launch, format("the function launched at %s:%d is not __global__", site.file, site.line));
+    if (!launch.name)
+        stop(Fault::Launch, format("the function launched at %s:%d is not __global__", site.file, site.line));
     if (type.cubes > 1 || type.vectors > 1 + type.cubes || launch.cores_per_block() == 0) {
         stop(Fault::Launch, format("there is no kernel type __mix__(%d, %d)", type.cubes, type.vectors));
     }
     const uint32_t most = !type.mixed ? kMostBlocks : type.cubes ? launch.chip.cube_cores : launch.chip.vector_cores;
     if (launch.blocks == 0 || launch.blocks > most) {
-        stop(Fault::Launch, format("%u blocks are launched at %s:%d, and a kernel of this type takes 1 to %u on %s", launch.blocks,
-                                   site.file, site.line, most, launch.chip.name.c_str()));
+        stop(Fault::Launch, format("%u blocks are launched at %s:%d, and a kernel of this type takes 1 to %u on %s",
+                                   launch.blocks, site.file, site.line, most, launch.chip.name.c_str()));
     }
 }
 
@@ -139,7 +141,8 @@ void run(Launch& launch, const Call& call, Site site) {
     const Usage usage = launch.type.mixed ? Team(launch, call).run() : run_one_by_one(launch, call);
     Counters& counters = launch.counters;
     counters.cube_cores_used = std::max(counters.cube_cores_used, std::min(usage.cubes, launch.chip.cube_cores));
-    counters.vector_cores_used = std::max(counters.vector_cores_used, std::min(usage.vectors, launch.chip.vector_cores));
+    counters.vector_cores_used =
+        std::max(counters.vector_cores_used, std::min(usage.vectors, launch.chip.vector_cores));
 }
 
 int code_of(const Stop& stopped) {

@@ -30,8 +30,8 @@ void set_flag(Pipe from, Pipe to, int id, Site site) {
     Flag* flag = find_flag(core, "SetFlag", from, to, id, site);
     if (!flag) return;
     if (flag->raised) {
-        fail(Fault::Flag, site, "flag %s_%s %d is set again, with no wait since it was set at %s:%d", name_of(from), name_of(to),
-             id, flag->site.file, flag->site.line);
+        fail(Fault::Flag, site, "flag %s_%s %d is set again, with no wait since it was set at %s:%d", name_of(from),
+             name_of(to), id, flag->site.file, flag->site.line);
     }
     core.drained(from, flag->clock);
     flag->site = site;
@@ -43,8 +43,8 @@ void wait_flag(Pipe from, Pipe to, int id, Site site) {
     Flag* flag = find_flag(core, "WaitFlag", from, to, id, site);
     if (!flag) return;
     if (!flag->raised) {
-        fail(Fault::Deadlock, site, "pipe %s waits for flag %s_%s %d, which has not been set", name_of(to), name_of(from),
-             name_of(to), id);
+        fail(Fault::Deadlock, site, "pipe %s waits for flag %s_%s %d, which has not been set", name_of(to),
+             name_of(from), name_of(to), id);
     }
     core.acquire(to, flag->clock);
     flag->raised = false;
@@ -70,7 +70,8 @@ void lock_mutex(Pipe pipe, int id, Site site) {
     Core& core = running();
     if (!has_pipe(core, pipe)) return;
     MutexState& mutex = find_mutex(core, id, site);
-    if (mutex.locked) fail(Fault::Deadlock, site, "mutex %d is still locked from %s:%d", id, mutex.site.file, mutex.site.line);
+    if (mutex.locked)
+        fail(Fault::Deadlock, site, "mutex %d is still locked from %s:%d", id, mutex.site.file, mutex.site.line);
     if (mutex.holder != pipe) core.acquire(pipe, mutex.clock);  // a mutex does not order a pipe with itself
     mutex.holder = pipe;
     mutex.site = site;
@@ -81,7 +82,8 @@ void unlock_mutex(Pipe pipe, int id, Site site) {
     Core& core = running();
     if (!has_pipe(core, pipe)) return;
     MutexState& mutex = find_mutex(core, id, site);
-    if (!mutex.locked || mutex.holder != pipe) fail(Fault::Flag, site, "pipe %s unlocks mutex %d without holding it", name_of(pipe), id);
+    if (!mutex.locked || mutex.holder != pipe)
+        fail(Fault::Flag, site, "pipe %s unlocks mutex %d without holding it", name_of(pipe), id);
     core.drained(pipe, mutex.clock);
     mutex.locked = false;
 }

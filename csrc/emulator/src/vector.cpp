@@ -62,7 +62,8 @@ void leaky_relu(Type type, uint8_t* scaled, const uint8_t* values, size_t count)
 
 // On 2201 a signed shift to the left keeps the sign bit.
 void restore_signs(size_t size, uint8_t* shifted, const uint8_t* values, size_t count) {
-    for (size_t top = size - 1; top < count * size; top += size) shifted[top] = (shifted[top] & 0x7f) | (values[top] & 0x80);
+    for (size_t top = size - 1; top < count * size; top += size)
+        shifted[top] = (shifted[top] & 0x7f) | (values[top] & 0x80);
 }
 
 template <typename T>
@@ -105,7 +106,8 @@ void vector_binary(VectorCall call, Binary op, Compound compound, View dst, View
     produce(walk, output, [&](uint8_t* result, Run run) {
         const uint8_t* x = flushes ? left.load_flushed(run, type) : left.load(run);
         const uint8_t* y = flushes ? right.load_flushed(run, type) : right.load(run);
-        if (compound == Compound::AddToDst) return multiply_add(type, result, x, y, output.load(run, result), run.count);
+        if (compound == Compound::AddToDst)
+            return multiply_add(type, result, x, y, output.load(run, result), run.count);
         binary(op, type, result, x, y, run.count);
         if (compound == Compound::ThenRelu) unary(Unary::Relu, type, result, result, run.count);
         if (compound == Compound::LeakyRelu) leaky_relu(type, result, x, run.count);
@@ -122,7 +124,8 @@ void vector_fill(VectorCall call, View dst, const void* scalar, bool counts_up) 
     if (!counts_up) return walk.each_run([&](Run run) { output.store(run, value.load(run)); });
     produce(walk, output, [&](uint8_t* result, Run run) {
         int32_t positions[kRepeatBytes];
-        for (uint64_t i = 0; i < run.count; ++i) positions[i] = static_cast<int32_t>(run.repeat * walk.lanes + run.first + i);
+        for (uint64_t i = 0; i < run.count; ++i)
+            positions[i] = static_cast<int32_t>(run.repeat * walk.lanes + run.first + i);
         convert(dst.type, result, Type::I32, positions, run.count, Round::Even, false);
         binary(Binary::Add, dst.type, result, result, value.load(run), run.count);
     });
@@ -134,7 +137,8 @@ void vector_cast(VectorCall call, Round round, View dst, View src) {
     Input input(walk, src);
     const Operand output = walk.writes(dst);
     walk.check_overlap(output, input.operand);
-    const bool saturate = !is_float(dst.type) ? !control_bit(59) : !is_float(src.type) || (dst.type != Type::F32 && !control_bit(48));
+    const bool saturate =
+        !is_float(dst.type) ? !control_bit(59) : !is_float(src.type) || (dst.type != Type::F32 && !control_bit(48));
     produce(walk, output, [&](uint8_t* result, Run run) {
         if (dst.type == src.type) return round_whole(dst.type, result, input.load(run), run.count, round);
         convert(dst.type, result, src.type, input.load(run), run.count, round, saturate);
@@ -145,13 +149,16 @@ void vector_compare(VectorCall call, Comparison op, Place bits, View a, View b, 
     if (!is_vector_core(call)) return;
     const size_t size = size_of(a.type);
     const bool older = identity().arch == 2201;
-    if (older && call.extent.form != Extent::Count) call.extent = {Extent::Leading, static_cast<int64_t>(kRepeatBytes / size), 0, call.extent.repeats};
+    if (older && call.extent.form != Extent::Count)
+        call.extent = {Extent::Leading, static_cast<int64_t>(kRepeatBytes / size), 0, call.extent.repeats};
     Walk walk(call, size);
-    if (older && a.type == Type::I32 && op != Comparison::EQ) fail(Fault::Unsupported, call.site, "on 2201, int32_t is compared only with EQ");
+    if (older && a.type == Type::I32 && op != Comparison::EQ)
+        fail(Fault::Unsupported, call.site, "on 2201, int32_t is compared only with EQ");
     if (older && call.extent.form == Extent::Count) walk.op.multiple("count", call.extent.value, walk.lanes);
     Input left(walk, a), right(walk, b, scalar, size);
     walk.op.expect(bits, Space::UB);
-    std::vector<uint8_t> result(ceil_div(call.extent.form == Extent::Count ? walk.end() : walk.repeats * walk.lanes, 8));
+    std::vector<uint8_t> result(
+        ceil_div(call.extent.form == Extent::Count ? walk.end() : walk.repeats * walk.lanes, 8));
     walk.each_run([&](Run run) {
         uint8_t truths[kRepeatBytes];
         compare(op, a.type, truths, left.load(run), right.load(run), run.count);
@@ -167,17 +174,23 @@ void vector_select(VectorCall call, bool reuses_bits, View dst, Place bits, View
     Walk walk(call, size);
     if (identity().arch == 2201 && !reuses_bits) {  // the call orders its own uses of this scratch
         const uint64_t top = memory_size(Space::UB);
-        std::memset(walk.op.access(Access::Atomic, {Space::UB, top - kReservedBytes, top}, {kReservedBytes}, kBlock), kPoison, kReservedBytes);
+        std::memset(walk.op.access(Access::Atomic, {Space::UB, top - kReservedBytes, top}, {kReservedBytes}, kBlock),
+                    kPoison, kReservedBytes);
     }
     Input left(walk, a), right(walk, b, scalar, size);
     walk.op.expect(bits, Space::UB);
-    const uint8_t* chosen = walk.op.read(bits, {ceil_div(reuses_bits ? std::min(walk.end(), walk.lanes) : walk.end(), 8)}, kBlock);
+    const uint8_t* chosen =
+        walk.op.read(bits, {ceil_div(reuses_bits ? std::min(walk.end(), walk.lanes) : walk.end(), 8)}, kBlock);
     const Operand output = walk.writes(dst);
     walk.check_overlap(output, left.operand);
     walk.check_overlap(output, right.operand);
-    const auto chooser = size == 1 ? choose<uint8_t> : size == 2 ? choose<uint16_t> : size == 4 ? choose<uint32_t> : choose<uint64_t>;
+    const auto chooser = size == 1   ? choose<uint8_t>
+                         : size == 2 ? choose<uint16_t>
+                         : size == 4 ? choose<uint32_t>
+                                     : choose<uint64_t>;
     produce(walk, output, [&](uint8_t* result, Run run) {
-        chooser(result, chosen, (reuses_bits ? 0 : run.repeat * walk.lanes) + run.first, left.load(run), right.load(run), run.count);
+        chooser(result, chosen, (reuses_bits ? 0 : run.repeat * walk.lanes) + run.first, left.load(run),
+                right.load(run), run.count);
     });
 }
 
@@ -198,7 +211,8 @@ void vector_gather(VectorCall call, View dst, Place src, Place offsets, uint32_t
         });
     });
     if (all_bits % size != 0 || src.address % kBlock != 0) {
-        fail(Fault::Alignment, call.site, "Gather needs a source on 32 bytes, and offsets that are multiples of %" PRIu64, size);
+        fail(Fault::Alignment, call.site,
+             "Gather needs a source on 32 bytes, and offsets that are multiples of %" PRIu64, size);
     }
     const uint8_t* source = walk.op.read(src + base + low, {high - low + size}, 1);
     produce(walk, walk.writes(dst), [&](uint8_t* result, Run run) {
@@ -216,7 +230,8 @@ void vector_spread(VectorCall call, View dst, Place src) {
     if (walk.repeats) check_apart(walk.op, dst.place.address, src.address);
     const uint8_t* source = walk.op.read(src, {walk.repeats * per_repeat * size}, kBlock);
     produce(walk, walk.writes(dst), [&](uint8_t* result, Run run) {
-        for (uint64_t i = 0; i < per_repeat; ++i) splat(result + i * kBlock, source + (run.repeat * per_repeat + i) * size, size, kBlock);
+        for (uint64_t i = 0; i < per_repeat; ++i)
+            splat(result + i * kBlock, source + (run.repeat * per_repeat + i) * size, size, kBlock);
     });
 }
 

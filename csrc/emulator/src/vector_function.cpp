@@ -20,8 +20,8 @@ struct Trail {
     int declared_at;
     Site site;
 
-    uint64_t low = UINT64_MAX, high = 0;     // bounds on everything
-    uint64_t run_start = 0, run_end = 0;     // the run that is still growing
+    uint64_t low = UINT64_MAX, high = 0;  // bounds on everything
+    uint64_t run_start = 0, run_end = 0;  // the run that is still growing
     std::vector<Region> regions{};
     size_t fenced_for_loads = 0, fenced_for_stores = 0;  // how many regions a barrier has put in the past
 
@@ -44,7 +44,8 @@ struct Trail {
         if (regions.size() > std::max(fenced_for_loads, fenced_for_stores)) {
             Region& last = regions.back();
             if (last.covers({start, {length}})) return;
-            if (last.length == length && start > last.end() && (last.count == 1 || start == last.start + last.count * last.pitch)) {
+            if (last.length == length && start > last.end() &&
+                (last.count == 1 || start == last.start + last.count * last.pitch)) {
                 last.pitch = (start - last.start) / last.count++;
                 return;
             }
@@ -121,10 +122,11 @@ VectorFunction::~VectorFunction() noexcept(false) {
     }
 }
 
-Mover::Mover(const char* name, Access kind, const void* reg, int declared_at, Site site) : state(function_state(name, site)) {
+Mover::Mover(const char* name, Access kind, const void* reg, int declared_at, Site site)
+    : state(function_state(name, site)) {
     const auto is_this = [&](const Trail& trail) {
-        return trail.site.line == site.line && trail.reg == reg && trail.declared_at == declared_at && trail.kind == kind &&
-               trail.name == name && trail.site.file == site.file;
+        return trail.site.line == site.line && trail.reg == reg && trail.declared_at == declared_at &&
+               trail.kind == kind && trail.name == name && trail.site.file == site.file;
     };
     std::vector<Trail>& trails = state.trails;
     index = state.expected;
@@ -141,8 +143,8 @@ uint64_t Mover::offset_of(const void* address, uint64_t alignment) const {
     const uint64_t offset = value <= state.ub_bytes ? value : value - reinterpret_cast<uint64_t>(state.ub);
     if (offset & (alignment - 1)) {
         const Trail& trail = state.trails[index];
-        fail(Fault::Alignment, trail.site, "%s needs a UB address that is a multiple of %" PRIu64 ", not %" PRId64, trail.name,
-             alignment, static_cast<int64_t>(offset));
+        fail(Fault::Alignment, trail.site, "%s needs a UB address that is a multiple of %" PRIu64 ", not %" PRId64,
+             trail.name, alignment, static_cast<int64_t>(offset));
     }
     return offset;
 }
@@ -157,7 +159,9 @@ uint8_t* Mover::touch(uint64_t start, uint64_t bytes, uint64_t origins) {
     const bool stores = own.kind != Access::Read;
     if (stores || (start < state.stores_high && end > state.stores_low)) {
         for (const Trail& other : state.trails) {
-            if (start >= other.high || end <= other.low || (other.reg == own.reg && other.declared_at == own.declared_at)) continue;
+            if (start >= other.high || end <= other.low ||
+                (other.reg == own.reg && other.declared_at == own.declared_at))
+                continue;
             if (other.kind == Access::Read && (!stores || origins >> (&other - state.trails.data()) % 64 & 1)) continue;
             if (other.is_pending(start, end, own.kind)) report_hazard(other, own, start, end);
         }

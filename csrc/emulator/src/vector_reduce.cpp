@@ -23,19 +23,23 @@ void add_index(Reported reported, Type type, uint8_t* result, const uint8_t* val
     const size_t size = size_of(type);
     const uint64_t index = find_first(type, values, lanes, result);
     if (reported == Reported::IndexValue) std::memcpy(result + size, result, size);
-    std::memcpy(reported == Reported::ValueIndex ? result + size : result, &index, reported == Reported::Index ? sizeof(uint32_t) : size);
+    std::memcpy(reported == Reported::ValueIndex ? result + size : result, &index,
+                reported == Reported::Index ? sizeof(uint32_t) : size);
 }
 
 }  // namespace
 
-void vector_reduce(VectorCall call, Binary op, size_t group_bytes, Reported reported, Place dst, int64_t dst_stride, View src) {
+void vector_reduce(VectorCall call, Binary op, size_t group_bytes, Reported reported, Place dst, int64_t dst_stride,
+                   View src) {
     if (!runs_on(CoreKind::Vector, call.name, call.site)) return;
     const uint64_t size = size_of(src.type), group = group_bytes / size;
     Walk walk(call, size);
     walk.op.expect(dst, Space::UB);
     walk.op.field("dstRepStride", dst_stride, 0, 65535);
     const std::vector<uint8_t> values = enabled_values(walk, op, src);
-    const uint64_t each = reported == Reported::Value ? size : reported == Reported::Index ? sizeof(uint32_t) : 2 * size;
+    const uint64_t each = reported == Reported::Value   ? size
+                          : reported == Reported::Index ? sizeof(uint32_t)
+                                                        : 2 * size;
     const uint64_t unit = each * (walk.lanes / group), pitch = dst_stride * unit;
 
     // Groups after the last enabled lane write nothing.
@@ -48,7 +52,8 @@ void vector_reduce(VectorCall call, Binary op, size_t group_bytes, Reported repo
     for (uint64_t repeat = 0; repeat < walk.repeats; ++repeat) {
         alignas(8) uint8_t result[kRepeatBytes];
         fold(op, src.type, result, &values[repeat * kRepeatBytes], walk.lanes, group);
-        if (reported != Reported::Value) add_index(reported, src.type, result, &values[repeat * kRepeatBytes], walk.lanes);
+        if (reported != Reported::Value)
+            add_index(reported, src.type, result, &values[repeat * kRepeatBytes], walk.lanes);
         std::memcpy(target + repeat * pitch, result, written[repeat]);
     }
 }
@@ -66,7 +71,8 @@ void vector_reduce_all(VectorCall call, Binary op, bool with_index, Place dst, V
     for (uint64_t count = walk.repeats * walk.lanes; count > 1; count = ceil_div(count, walk.lanes)) {
         std::vector<uint8_t> next(round_up(ceil_div(count, walk.lanes) * size, kRepeatBytes));
         fill_identity(op, src.type, next.data(), next.size() / size);
-        for (uint64_t i = 0; i * walk.lanes < count; ++i) fold(op, src.type, &next[i * size], &level[i * kRepeatBytes], walk.lanes, walk.lanes);
+        for (uint64_t i = 0; i * walk.lanes < count; ++i)
+            fold(op, src.type, &next[i * size], &level[i * kRepeatBytes], walk.lanes, walk.lanes);
         level.swap(next);
     }
     if (with_index) add_index(Reported::ValueIndex, src.type, level.data(), values.data(), walk.repeats * walk.lanes);

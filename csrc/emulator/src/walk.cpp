@@ -47,7 +47,8 @@ void Operand::store(Run run, const uint8_t* values) const {
     });
 }
 
-Walk::Walk(const VectorCall& call, size_t widest, int64_t most_repeats) : op(Pipe::V, call.name, call.site), lanes(kRepeatBytes / widest) {
+Walk::Walk(const VectorCall& call, size_t widest, int64_t most_repeats)
+    : op(Pipe::V, call.name, call.site), lanes(kRepeatBytes / widest) {
     const Extent& extent = call.extent;
     MaskRegister& mask = core_local<MaskRegister>();
     if (extent.form == Extent::Count) {
@@ -92,7 +93,8 @@ void Walk::cover_bits(uint64_t high, uint64_t low) {
 Operand Walk::open(Access kind, View view) {
     const uint64_t size = size_of(view.type);
     op.expect(view.place, Space::UB);
-    op.field(kind == Access::Read ? "a block stride" : "the destination's block stride", view.block_stride, kind != Access::Read, 65535);
+    op.field(kind == Access::Read ? "a block stride" : "the destination's block stride", view.block_stride,
+             kind != Access::Read, 65535);
     op.field("a repeat stride", view.repeat_stride, View::kPacked, 65535);
     Operand operand{nullptr, view.place.address, size, view.block_stride * kBlock,
                     view.repeat_stride == View::kPacked ? lanes * size : view.repeat_stride * kBlock};
@@ -112,7 +114,8 @@ void Walk::check_overlap(const Operand& dst, const Operand& src, bool accumulate
     if (!dst.bytes || !src.bytes) return;
     const auto reach = [&](const Operand& operand) {
         uint64_t last = 0;
-        for (const Span& span : spans) last = std::max(last, operand.offset(span.first_repeat + span.repeats - 1, span.first + span.count - 1));
+        for (const Span& span : spans)
+            last = std::max(last, operand.offset(span.first_repeat + span.repeats - 1, span.first + span.count - 1));
         return operand.address + last + operand.size;
     };
     if (reach(dst) <= src.address || reach(src) <= dst.address) return;
@@ -137,15 +140,19 @@ void Walk::check_overlap(const Operand& dst, const Operand& src, bool accumulate
     each_block(dst, [](Writer& writer, uint64_t repeat, uint64_t lane) {
         if (repeat < writer.repeat) writer = {repeat, lane};
     });
-    const bool narrows = dst.size < src.size && dst.address <= src.address;
+    // A repeat reads before it writes, so a conversion that starts in place is safe within one.
+    const bool converts =
+        dst.size < src.size ? dst.address <= src.address : dst.size > src.size && dst.address == src.address;
     const bool carries = accumulates && (dst.repeat_stride == 0 || src.repeat_stride == 0);
     each_block(src, [&](const Writer& writer, uint64_t repeat, uint64_t lane) {
         const bool coincides = dst.size == src.size && writer.lane == lane;
-        if (writer.repeat == repeat && !coincides && !narrows) {
-            fail(Fault::Race, op.site, "the source and destination of %s overlap in part; they must coincide or be apart", op.name);
+        if (writer.repeat == repeat && !coincides && !converts) {
+            fail(Fault::Race, op.site,
+                 "the source and destination of %s overlap in part; they must coincide or be apart", op.name);
         }
         if (writer.repeat < repeat && !(carries && coincides)) {
-            fail(Fault::Race, op.site, "a later repeat of %s reads what an earlier one writes, and nothing orders them", op.name);
+            fail(Fault::Race, op.site, "a later repeat of %s reads what an earlier one writes, and nothing orders them",
+                 op.name);
         }
     });
 }

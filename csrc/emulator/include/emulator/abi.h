@@ -41,6 +41,7 @@ struct Identity {
     int arch;
     CoreKind kind;
     int64_t index;  // among the launch's cores of its kind
+    int64_t block;
     int64_t blocks;
     int64_t sub_block;
     int64_t sub_blocks;

@@ -52,14 +52,15 @@ struct DataCopyPadExtParams {
 };
 using DataCopyPadParams = DataCopyPadExtParams<uint64_t>;
 
-#define EMULATOR_DATA_COPY(Dst, Src)                                                                                   \
-    template <typename T>                                                                                              \
-    void DataCopy(const Dst<T>& dst, const Src<T>& src, const DataCopyParams& p, emulator::Site site = emulator::here()) { \
-        emulator::copy_blocks(dst.place, src.place, {p.blockCount, p.blockLen, p.srcStride, p.dstStride}, site);       \
-    }                                                                                                                  \
-    template <typename T>                                                                                              \
-    void DataCopy(const Dst<T>& dst, const Src<T>& src, uint32_t count, emulator::Site site = emulator::here()) {      \
-        emulator::copy_bytes(dst.place, src.place, count * sizeof(T), site);                                           \
+#define EMULATOR_DATA_COPY(Dst, Src)                                                                              \
+    template <typename T>                                                                                         \
+    void DataCopy(const Dst<T>& dst, const Src<T>& src, const DataCopyParams& p,                                  \
+                  emulator::Site site = emulator::here()) {                                                       \
+        emulator::copy_blocks(dst.place, src.place, {p.blockCount, p.blockLen, p.srcStride, p.dstStride}, site);  \
+    }                                                                                                             \
+    template <typename T>                                                                                         \
+    void DataCopy(const Dst<T>& dst, const Src<T>& src, uint32_t count, emulator::Site site = emulator::here()) { \
+        emulator::copy_bytes(dst.place, src.place, count * sizeof(T), site);                                      \
     }
 EMULATOR_DATA_COPY(LocalTensor, GlobalTensor)
 EMULATOR_DATA_COPY(GlobalTensor, LocalTensor)
@@ -70,33 +71,39 @@ template <typename T, PaddingMode mode = PaddingMode::Normal>
 void DataCopyPad(const LocalTensor<T>& dst, const GlobalTensor<T>& src, const DataCopyExtParams& p,
                  const DataCopyPadExtParams<T>& pad, emulator::Site site = emulator::here()) {
     static_assert(mode == PaddingMode::Normal || __NPU_ARCH__ == 3510, "PaddingMode::Compact needs NpuArch 3510");
-    emulator::copy_in_padded(dst.place, src.place,
-                             {p.blockCount, p.blockLen, p.srcStride, p.dstStride, sizeof(T), mode == PaddingMode::Compact},
-                             {pad.isPad, pad.leftPadding, pad.rightPadding, &pad.paddingValue}, site);
+    emulator::copy_in_padded(
+        dst.place, src.place,
+        {p.blockCount, p.blockLen, p.srcStride, p.dstStride, sizeof(T), mode == PaddingMode::Compact},
+        {pad.isPad, pad.leftPadding, pad.rightPadding, &pad.paddingValue}, site);
 }
 
 template <typename T, PaddingMode mode = PaddingMode::Normal>
 void DataCopyPad(const GlobalTensor<T>& dst, const LocalTensor<T>& src, const DataCopyExtParams& p,
                  emulator::Site site = emulator::here()) {
     static_assert(mode == PaddingMode::Normal || __NPU_ARCH__ == 3510, "PaddingMode::Compact needs NpuArch 3510");
-    emulator::copy_out_padded(dst.place, src.place,
-                              {p.blockCount, p.blockLen, p.srcStride, p.dstStride, sizeof(T), mode == PaddingMode::Compact}, site);
+    emulator::copy_out_padded(
+        dst.place, src.place,
+        {p.blockCount, p.blockLen, p.srcStride, p.dstStride, sizeof(T), mode == PaddingMode::Compact}, site);
 }
 
 template <typename T>
 void DataCopyPad(const LocalTensor<T>& dst, const GlobalTensor<T>& src, const DataCopyParams& p,
                  const DataCopyPadParams& pad, emulator::Site site = emulator::here()) {
-    emulator::copy_in_padded(dst.place, src.place, {p.blockCount, p.blockLen, p.srcStride, p.dstStride, sizeof(T), false},
+    emulator::copy_in_padded(dst.place, src.place,
+                             {p.blockCount, p.blockLen, p.srcStride, p.dstStride, sizeof(T), false},
                              {pad.isPad, pad.leftPadding, pad.rightPadding, &pad.paddingValue}, site);
 }
 
 template <typename T>
 void DataCopyPad(const GlobalTensor<T>& dst, const LocalTensor<T>& src, const DataCopyParams& p,
                  emulator::Site site = emulator::here()) {
-    emulator::copy_out_padded(dst.place, src.place, {p.blockCount, p.blockLen, p.srcStride, p.dstStride, sizeof(T), false}, site);
+    emulator::copy_out_padded(dst.place, src.place,
+                              {p.blockCount, p.blockLen, p.srcStride, p.dstStride, sizeof(T), false}, site);
 }
 
 template <typename T, TPosition position = TPosition::MAX>
-void SetPadValue(T value) { emulator::set_pad_value(&value, sizeof(T)); }
+void SetPadValue(T value) {
+    emulator::set_pad_value(&value, sizeof(T));
+}
 
 }  // namespace AscendC

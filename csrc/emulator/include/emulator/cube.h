@@ -11,10 +11,16 @@ struct Nd2NzParams {
     using Field = std::conditional_t<__NPU_ARCH__ == 3510, Wide, uint16_t>;
 
     Nd2NzParams() {}
-    Nd2NzParams(uint16_t matrices, uint16_t rows, Field<uint32_t> cols, Field<uint64_t> src_matrix, Field<uint64_t> src_pitch,
-                uint16_t dst_column, uint16_t dst_row, Field<uint32_t> dst_matrix)
-        : ndNum(matrices), nValue(rows), dValue(cols), srcNdMatrixStride(src_matrix), srcDValue(src_pitch),
-          dstNzC0Stride(dst_column), dstNzNStride(dst_row), dstNzMatrixStride(dst_matrix) {}
+    Nd2NzParams(uint16_t matrices, uint16_t rows, Field<uint32_t> cols, Field<uint64_t> src_matrix,
+                Field<uint64_t> src_pitch, uint16_t dst_column, uint16_t dst_row, Field<uint32_t> dst_matrix)
+        : ndNum(matrices),
+          nValue(rows),
+          dValue(cols),
+          srcNdMatrixStride(src_matrix),
+          srcDValue(src_pitch),
+          dstNzC0Stride(dst_column),
+          dstNzNStride(dst_row),
+          dstNzMatrixStride(dst_matrix) {}
 
     uint16_t ndNum = 0, nValue = 0;
     Field<uint32_t> dValue = 0;
@@ -24,15 +30,18 @@ struct Nd2NzParams {
 };
 
 template <typename T, bool enableSmallC0 = false>
-void DataCopy(const LocalTensor<T>& dst, const GlobalTensor<T>& src, const Nd2NzParams& p, emulator::Site site = emulator::here()) {
+void DataCopy(const LocalTensor<T>& dst, const GlobalTensor<T>& src, const Nd2NzParams& p,
+              emulator::Site site = emulator::here()) {
     static_assert(!enableSmallC0, "the emulator does not support enableSmallC0");
     emulator::copy_nd_to_nz(dst.place, src.place, sizeof(T),
-                            {p.ndNum, p.nValue, p.dValue, p.srcNdMatrixStride, p.srcDValue, p.dstNzC0Stride, p.dstNzNStride, p.dstNzMatrixStride},
+                            {p.ndNum, p.nValue, p.dValue, p.srcNdMatrixStride, p.srcDValue, p.dstNzC0Stride,
+                             p.dstNzNStride, p.dstNzMatrixStride},
                             site);
 }
 
 template <typename T, typename = std::enable_if_t<emulator::is_one_of<T, half, bfloat16_t>>>
-void DataCopy(const LocalTensor<float>& dst, const LocalTensor<T>& src, const DataCopyParams& p, emulator::Site site = emulator::here()) {
+void DataCopy(const LocalTensor<float>& dst, const LocalTensor<T>& src, const DataCopyParams& p,
+              emulator::Site site = emulator::here()) {
     emulator::check_field("a converting DataCopy on the emulator", "blockCount", p.blockCount, 1, 1, site);
     emulator::copy_widened_bias(dst.place, src.place, emulator::type_of<T>, p.blockLen, site);
 }
@@ -54,14 +63,22 @@ void Fill(const LocalTensor<T>& dst, const InitConstValueParams<T>& p, emulator:
 }
 
 template <typename T>
-void InitConstValue(const LocalTensor<T>& dst, const InitConstValueParams<T>& p, emulator::Site site = emulator::here()) {
+void InitConstValue(const LocalTensor<T>& dst, const InitConstValueParams<T>& p,
+                    emulator::Site site = emulator::here()) {
     Fill(dst, p, site);
 }
 
 struct LoadData2DParams {
     LoadData2DParams() {}
-    LoadData2DParams(uint16_t start, uint8_t repeats, uint16_t stride, uint8_t stream, uint16_t gap, bool transpose, uint8_t mode)
-        : startIndex(start), dstGap(gap), srcStride(stride), ifTranspose(transpose), repeatTimes(repeats), sid(stream), addrMode(mode) {}
+    LoadData2DParams(uint16_t start, uint8_t repeats, uint16_t stride, uint8_t stream, uint16_t gap, bool transpose,
+                     uint8_t mode)
+        : startIndex(start),
+          dstGap(gap),
+          srcStride(stride),
+          ifTranspose(transpose),
+          repeatTimes(repeats),
+          sid(stream),
+          addrMode(mode) {}
 
     uint16_t startIndex = 0, dstGap = 0, srcStride = 0;
     bool ifTranspose = false;
@@ -70,17 +87,26 @@ struct LoadData2DParams {
 using LoadData2dParams = LoadData2DParams;
 
 template <typename T>
-void LoadData(const LocalTensor<T>& dst, const LocalTensor<T>& src, const LoadData2DParams& p, emulator::Site site = emulator::here()) {
+void LoadData(const LocalTensor<T>& dst, const LocalTensor<T>& src, const LoadData2DParams& p,
+              emulator::Site site = emulator::here()) {
     emulator::check_field("LoadData", "addrMode", p.addrMode, 0, 0, site);
     const int gap = __NPU_ARCH__ == 3510 ? 0 : p.dstGap;
-    emulator::load_line(dst.place, src.place, sizeof(T), {p.startIndex, p.repeatTimes, p.srcStride, gap, p.ifTranspose}, site);
+    emulator::load_line(dst.place, src.place, sizeof(T), {p.startIndex, p.repeatTimes, p.srcStride, gap, p.ifTranspose},
+                        site);
 }
 
 struct LoadData2DParamsV2 {
     LoadData2DParamsV2() {}
-    LoadData2DParamsV2(uint32_t m_start, uint32_t k_start, uint16_t m, uint16_t k, int32_t src, uint16_t dst, bool transpose, uint8_t stream)
-        : mStartPosition(m_start), kStartPosition(k_start), mStep(m), kStep(k), srcStride(src), dstStride(dst),
-          ifTranspose(transpose), sid(stream) {}
+    LoadData2DParamsV2(uint32_t m_start, uint32_t k_start, uint16_t m, uint16_t k, int32_t src, uint16_t dst,
+                       bool transpose, uint8_t stream)
+        : mStartPosition(m_start),
+          kStartPosition(k_start),
+          mStep(m),
+          kStep(k),
+          srcStride(src),
+          dstStride(dst),
+          ifTranspose(transpose),
+          sid(stream) {}
 
     uint32_t mStartPosition = 0, kStartPosition = 0;
     uint16_t mStep = 0, kStep = 0;
@@ -91,16 +117,24 @@ struct LoadData2DParamsV2 {
 };
 
 template <typename T>
-void LoadData(const LocalTensor<T>& dst, const LocalTensor<T>& src, const LoadData2DParamsV2& p, emulator::Site site = emulator::here()) {
+void LoadData(const LocalTensor<T>& dst, const LocalTensor<T>& src, const LoadData2DParamsV2& p,
+              emulator::Site site = emulator::here()) {
     static_assert(__NPU_ARCH__ == 3510 || !sizeof(T), "LoadData2DParamsV2 needs NpuArch 3510");
     emulator::load_grid(dst.place, src.place, sizeof(T),
-                        {p.mStartPosition, p.kStartPosition, p.mStep, p.kStep, p.srcStride, p.dstStride, p.ifTranspose}, site);
+                        {p.mStartPosition, p.kStartPosition, p.mStep, p.kStep, p.srcStride, p.dstStride, p.ifTranspose},
+                        site);
 }
 
 struct LoadData2dTransposeParams {
     LoadData2dTransposeParams() {}
-    LoadData2dTransposeParams(uint16_t start, uint8_t repeats, uint16_t stride, uint16_t gap, uint16_t inner_gap, uint8_t mode = 0)
-        : startIndex(start), repeatTimes(repeats), srcStride(stride), dstGap(gap), dstFracGap(inner_gap), addrMode(mode) {}
+    LoadData2dTransposeParams(uint16_t start, uint8_t repeats, uint16_t stride, uint16_t gap, uint16_t inner_gap,
+                              uint8_t mode = 0)
+        : startIndex(start),
+          repeatTimes(repeats),
+          srcStride(stride),
+          dstGap(gap),
+          dstFracGap(inner_gap),
+          addrMode(mode) {}
 
     uint16_t startIndex = 0;
     uint8_t repeatTimes = 0;
@@ -112,7 +146,8 @@ template <typename T>
 void LoadDataWithTranspose(const LocalTensor<T>& dst, const LocalTensor<T>& src, const LoadData2dTransposeParams& p,
                            emulator::Site site = emulator::here()) {
     emulator::check_field("LoadDataWithTranspose on the emulator", "addrMode", p.addrMode, 0, 0, site);
-    emulator::load_squares(dst.place, src.place, sizeof(T), {p.startIndex, p.repeatTimes, p.srcStride, p.dstGap, p.dstFracGap}, site);
+    emulator::load_squares(dst.place, src.place, sizeof(T),
+                           {p.startIndex, p.repeatTimes, p.srcStride, p.dstGap, p.dstFracGap}, site);
 }
 
 template <typename T>
@@ -121,18 +156,22 @@ struct LoadData3DParamsV2 {
     uint16_t l1H = 0, l1W = 0, channelSize = 0, kExtension = 0, mExtension = 0, kStartPt = 0, mStartPt = 0;
     uint8_t strideW = 1, strideH = 1, filterW = 1, filterH = 1, dilationFilterW = 1, dilationFilterH = 1;
     bool enTranspose = false, enSmallK = false;
-    T padValue = 0;
+    T padValue{};
     bool filterSizeW = false, filterSizeH = false, fMatrixCtrl = false;
 };
 
 template <typename T>
-void LoadData(const LocalTensor<T>& dst, const LocalTensor<T>& src, const LoadData3DParamsV2<T>& p, emulator::Site site = emulator::here()) {
+void LoadData(const LocalTensor<T>& dst, const LocalTensor<T>& src, const LoadData3DParamsV2<T>& p,
+              emulator::Site site = emulator::here()) {
     const bool padded = p.padList[0] || p.padList[1] || p.padList[2] || p.padList[3];
-    if (__NPU_ARCH__ != 2201 || padded || p.filterSizeW || p.filterSizeH || p.filterW * p.filterH * p.strideW * p.strideH != 1) {
-        emulator::fail(emulator::Fault::Unsupported, site, "the emulator has LoadData3DParamsV2 only on 2201, with a plain 1 x 1 filter");
+    if (__NPU_ARCH__ != 2201 || padded || p.filterSizeW || p.filterSizeH ||
+        p.filterW * p.filterH * p.strideW * p.strideH != 1) {
+        emulator::fail(emulator::Fault::Unsupported, site,
+                       "the emulator has LoadData3DParamsV2 only on 2201, with a plain 1 x 1 filter");
     }
-    emulator::load_window(dst.place, src.place, sizeof(T),
-                          {p.l1H * p.l1W, p.channelSize, p.mStartPt, p.kStartPt, p.mExtension, p.kExtension, p.enTranspose}, site);
+    emulator::load_window(
+        dst.place, src.place, sizeof(T),
+        {p.l1H * p.l1W, p.channelSize, p.mStartPt, p.kStartPt, p.mExtension, p.kExtension, p.enTranspose}, site);
 }
 
 struct MmadParams {
@@ -157,11 +196,15 @@ namespace emulator {
 
 template <typename C, typename A, typename B>
 void mmad(Place c, Place a, Place b, Place bias, const AscendC::MmadParams& p, Site site) {
-    constexpr bool fp8 = __NPU_ARCH__ == 3510 && is_one_of<A, fp8_e4m3fn_t, fp8_e5m2_t> && is_one_of<B, fp8_e4m3fn_t, fp8_e5m2_t>;
-    static_assert(fp8 || (std::is_same_v<A, B> && is_one_of<A, half, bfloat16_t, float, int8_t>), "Mmad does not take these types");
-    static_assert(std::is_same_v<C, std::conditional_t<std::is_same_v<A, int8_t>, int32_t, float>>, "Mmad gives another type");
+    constexpr bool fp8 =
+        __NPU_ARCH__ == 3510 && is_one_of<A, fp8_e4m3fn_t, fp8_e5m2_t> && is_one_of<B, fp8_e4m3fn_t, fp8_e5m2_t>;
+    static_assert(fp8 || (std::is_same_v<A, B> && is_one_of<A, half, bfloat16_t, float, int8_t>),
+                  "Mmad does not take these types");
+    static_assert(std::is_same_v<C, std::conditional_t<std::is_same_v<A, int8_t>, int32_t, float>>,
+                  "Mmad gives another type");
     multiply(c, a, b, bias,
-             {type_of<A>, type_of<B>, p.m, p.n, p.k, !p.cmatrixInitVal || p.isBias, p.m == 1 && !p.disableGemv, p.kDirectionAlign, p.unitFlag != 0},
+             {type_of<A>, type_of<B>, p.m, p.n, p.k, !p.cmatrixInitVal || p.isBias, p.m == 1 && !p.disableGemv,
+              p.kDirectionAlign, p.unitFlag != 0},
              site);
 }
 
@@ -170,15 +213,17 @@ void mmad(Place c, Place a, Place b, Place bias, const AscendC::MmadParams& p, S
 namespace AscendC {
 
 template <typename C, typename A, typename B>
-void Mmad(const LocalTensor<C>& c, const LocalTensor<A>& a, const LocalTensor<B>& b, const MmadParams& p, emulator::Site site = emulator::here()) {
+void Mmad(const LocalTensor<C>& c, const LocalTensor<A>& a, const LocalTensor<B>& b, const MmadParams& p,
+          emulator::Site site = emulator::here()) {
     using namespace emulator;
-    const Place table = p.cmatrixSource && !p.cmatrixInitVal ? Place{Space::Bias, 0, memory_size(Space::Bias)} : Place{};
+    const Place table =
+        p.cmatrixSource && !p.cmatrixInitVal ? Place{Space::Bias, 0, memory_size(Space::Bias)} : Place{};
     mmad<C, A, B>(c.place, a.place, b.place, table, p, site);
 }
 
 template <typename C, typename A, typename B>
-void Mmad(const LocalTensor<C>& c, const LocalTensor<A>& a, const LocalTensor<B>& b, const LocalTensor<C>& bias, const MmadParams& p,
-          emulator::Site site = emulator::here()) {
+void Mmad(const LocalTensor<C>& c, const LocalTensor<A>& a, const LocalTensor<B>& b, const LocalTensor<C>& bias,
+          const MmadParams& p, emulator::Site site = emulator::here()) {
     emulator::mmad<C, A, B>(c.place, a.place, b.place, p.cmatrixInitVal ? emulator::Place{} : bias.place, p, site);
 }
 

@@ -51,17 +51,21 @@ namespace AscendC {
 
 struct FixpipeParamsV220 : emulator::FixpipeFields {
     FixpipeParamsV220() {}
-    FixpipeParamsV220(uint16_t n, uint16_t m, uint16_t src, uint32_t dst, bool relu) : FixpipeFields{n, m, src, dst, relu} {}
+    FixpipeParamsV220(uint16_t n, uint16_t m, uint16_t src, uint32_t dst, bool relu)
+        : FixpipeFields{n, m, src, dst, relu} {}
     FixpipeParamsV220(uint16_t n, uint16_t m, uint16_t src, uint32_t dst, bool relu, QuantMode_t quant, int64_t scale,
                       uint16_t matrices, uint16_t src_matrix, uint16_t dst_matrix, uint8_t unit, bool split = false)
         : FixpipeFields{n, m, src, dst, relu, quant, static_cast<uint64_t>(scale), unit, split},
-          ndNum(matrices), srcNdStride(src_matrix), dstNdStride(dst_matrix) {}
+          ndNum(matrices),
+          srcNdStride(src_matrix),
+          dstNdStride(dst_matrix) {}
 
     uint16_t ndNum = 1, srcNdStride = 0, dstNdStride = 0;
 };
 
 template <typename T, typename U, const FixpipeConfig& config = CFG_ROW_MAJOR, template <typename> class Tensor>
-void Fixpipe(const Tensor<T>& dst, const LocalTensor<U>& src, const FixpipeParamsV220& p, emulator::Site site = emulator::here()) {
+void Fixpipe(const Tensor<T>& dst, const LocalTensor<U>& src, const FixpipeParamsV220& p,
+             emulator::Site site = emulator::here()) {
     static_assert(config.format != CO2Layout::COLUMN_MAJOR || !sizeof(T), "COLUMN_MAJOR needs FixpipeParamsArch3510");
     emulator::Drain how = p.describe(emulator::type_of<T>, emulator::type_of<U>, config, site);
     if (config.format == CO2Layout::NZ) {

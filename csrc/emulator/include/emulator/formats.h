@@ -58,7 +58,8 @@ constexpr uint32_t encode(double value, Format format, Round round = Round::Even
     if (exponent > 1) result += static_cast<uint64_t>(exponent - 1) << format.fraction_bits;
     if (result <= format.largest()) return sign | static_cast<uint32_t>(result);
 
-    const bool inwards = round == Round::Trunc || round == Round::Odd || round == (negative ? Round::Ceil : Round::Floor);
+    const bool inwards =
+        round == Round::Trunc || round == Round::Odd || round == (negative ? Round::Ceil : Round::Floor);
     return sign | (saturate || inwards ? format.largest() : format.overflow());
 }
 

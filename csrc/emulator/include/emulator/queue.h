@@ -34,13 +34,18 @@ struct Buffers {
     uint32_t bytes = 0;
     int count = 0;
 
-    Place place(int index) const { return {first.space, first.address + index * bytes, first.address + (index + 1) * bytes}; }
+    Place place(int index) const {
+        return {first.space, first.address + index * bytes, first.address + (index + 1) * bytes};
+    }
 };
 
 class Queue : public Buffers {
 public:
     Queue(AscendC::TPosition from, AscendC::TPosition to, int most_queued)
-        : Buffers{from}, producer(producer_at(from)), consumer(consumer_at(to)), depth(most_queued ? most_queued : kMost) {}
+        : Buffers{from},
+          producer(producer_at(from)),
+          consumer(consumer_at(to)),
+          depth(most_queued ? most_queued : kMost) {}
 
     template <typename T>
     AscendC::LocalTensor<T> AllocTensor(Site site = here()) {
@@ -56,7 +61,8 @@ public:
 
     template <typename T>
     bool EnQue(const AscendC::LocalTensor<T>& tensor, Site site = here()) {
-        if (tail - head == depth) fail(Fault::Bounds, site, "EnQue on a queue that already holds its depth of %d", depth);
+        if (tail - head == depth)
+            fail(Fault::Bounds, site, "EnQue on a queue that already holds its depth of %d", depth);
         const int index = order[tail++ % kMost] = index_of(tensor.place, site);
         give_signal(&taken[index], producer);
         return true;
@@ -103,7 +109,9 @@ private:
 // Hands out each memory from the bottom up.
 class Allocator {
 public:
-    bool InitBuffer(Buffers& buffers, uint32_t bytes, Site site = here()) { return InitBuffer(buffers, 1, bytes, site); }
+    bool InitBuffer(Buffers& buffers, uint32_t bytes, Site site = here()) {
+        return InitBuffer(buffers, 1, bytes, site);
+    }
 
     bool InitBuffer(Buffers& buffers, int count, uint32_t bytes, Site site = here()) {
         check_field("InitBuffer", "num", count, 1, Buffers::kMost, site);
@@ -144,10 +152,14 @@ struct TBuf : emulator::Buffers {
     TBuf() : Buffers{at} {}
 
     template <typename T>
-    LocalTensor<T> Get() const { return {place(0), at}; }
+    LocalTensor<T> Get() const {
+        return {place(0), at};
+    }
 
     template <typename T>
-    LocalTensor<T> Get(uint32_t elements, emulator::Site site = emulator::here()) const { return GetWithOffset<T>(elements, 0, site); }
+    LocalTensor<T> Get(uint32_t elements, emulator::Site site = emulator::here()) const {
+        return GetWithOffset<T>(elements, 0, site);
+    }
 
     template <typename T>
     LocalTensor<T> GetWithOffset(uint32_t elements, uint32_t offset, emulator::Site site = emulator::here()) const {
@@ -164,8 +176,12 @@ public:
     void Destroy() { Reset(); }
 
     template <HardEvent event>
-    TEventID FetchEventID() const { return FetchEventID(event); }
-    TEventID FetchEventID(HardEvent event) const { return static_cast<TEventID>(__builtin_ctz(~events[static_cast<int>(event)])); }
+    TEventID FetchEventID() const {
+        return FetchEventID(event);
+    }
+    TEventID FetchEventID(HardEvent event) const {
+        return static_cast<TEventID>(__builtin_ctz(~events[static_cast<int>(event)]));
+    }
 
     template <HardEvent event>
     TEventID AllocEventID() {
@@ -175,7 +191,9 @@ public:
     }
 
     template <HardEvent event>
-    void ReleaseEventID(TEventID id) { events[static_cast<int>(event)] &= ~(1u << id); }
+    void ReleaseEventID(TEventID id) {
+        events[static_cast<int>(event)] &= ~(1u << id);
+    }
 
 private:
     uint32_t events[static_cast<int>(HardEvent::MAX)] = {};

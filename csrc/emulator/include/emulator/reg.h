@@ -9,14 +9,17 @@
 // The body of a `__simd_vf__` function opens its own `VectorFunction`, so that it can also be called directly.
 template <auto function, typename... Arguments>
 void asc_vf_call(Arguments&&... arguments) {
-    static_assert((std::is_trivially_copyable_v<std::decay_t<Arguments>> && ...), "a vector function takes plain values");
+    static_assert((std::is_trivially_copyable_v<std::decay_t<Arguments>> && ...),
+                  "a vector function takes plain values");
     function(arguments...);
 }
 
 namespace AscendC {
 
 template <auto function, typename... Arguments>
-void VF_CALL(Arguments&&... arguments) { asc_vf_call<function>(arguments...); }
+void VF_CALL(Arguments&&... arguments) {
+    asc_vf_call<function>(arguments...);
+}
 
 constexpr uint32_t VECTOR_REG_WIDTH = emulator::kRegisterBytes;
 
@@ -60,9 +63,15 @@ MaskReg UpdateMask(uint32_t& remaining) {
     return mask;
 }
 
-inline void And(MaskReg& dst, MaskReg& a, MaskReg& b, MaskReg& mask) { mask_logic(emulator::Binary::And, dst, a, b, mask); }
-inline void Or(MaskReg& dst, MaskReg& a, MaskReg& b, MaskReg& mask) { mask_logic(emulator::Binary::Or, dst, a, b, mask); }
-inline void Xor(MaskReg& dst, MaskReg& a, MaskReg& b, MaskReg& mask) { mask_logic(emulator::Binary::Xor, dst, a, b, mask); }
+inline void And(MaskReg& dst, MaskReg& a, MaskReg& b, MaskReg& mask) {
+    mask_logic(emulator::Binary::And, dst, a, b, mask);
+}
+inline void Or(MaskReg& dst, MaskReg& a, MaskReg& b, MaskReg& mask) {
+    mask_logic(emulator::Binary::Or, dst, a, b, mask);
+}
+inline void Xor(MaskReg& dst, MaskReg& a, MaskReg& b, MaskReg& mask) {
+    mask_logic(emulator::Binary::Xor, dst, a, b, mask);
+}
 inline void Not(MaskReg& dst, MaskReg& src, MaskReg& mask) { Xor(dst, src, mask, mask); }
 inline void Move(MaskReg& dst, MaskReg& src, MaskReg& mask) { And(dst, src, src, mask); }
 inline void Move(MaskReg& dst, MaskReg& src) { dst = src; }
@@ -80,7 +89,8 @@ namespace emulator {
 template <typename Named, typename R, unsigned allowed = ~0u>
 struct LaneOf {
     using type = typename R::ActualT;
-    static_assert(is_one_of<Named, AscendC::Reg::DefaultType, type>, "the template argument is not the register's type");
+    static_assert(is_one_of<Named, AscendC::Reg::DefaultType, type>,
+                  "the template argument is not the register's type");
     static_assert(types<type> & allowed, "this call does not take registers of this type");
 };
 template <typename Named, typename R, unsigned allowed = ~0u>

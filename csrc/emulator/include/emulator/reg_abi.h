@@ -49,7 +49,8 @@ struct Lanes {
 void reg_unary(Unary op, Lanes lanes, Register& dst, const Register& src, const Mask& mask);
 void reg_binary(Binary op, Lanes lanes, Register& dst, const Register& a, const Register& b, const Mask& mask);
 void reg_scalar(Binary op, Lanes lanes, Register& dst, const Register& a, const void* scalar, const Mask& mask);
-void reg_multiply_add(Type type, Register& dst, const Register& a, const Register& b, const Register& addend, const Mask& mask);
+void reg_multiply_add(Type type, Register& dst, const Register& a, const Register& b, const Register& addend,
+                      const Mask& mask);
 void reg_compare(Comparison op, Type type, Mask& dst, const Register& a, const Register& b, const Mask& mask);
 void reg_select(size_t size, Register& dst, const Register& a, const Register& b, const Mask& mask);
 void reg_fill(size_t size, Register& dst, const void* scalar);
@@ -81,9 +82,12 @@ void reg_load_blocks(Register& dst, const void* address, uint32_t stride, const 
 void reg_store_blocks(size_t size, void* address, const Register& src, uint32_t stride, const Mask& mask, Site site);
 
 // Elements of `size` bytes, each in a lane as wide as its index.
-void reg_gather(size_t size, size_t lane, Register& dst, const void* base, const Register& index, const Mask& mask, Site site);
-void reg_scatter(size_t size, size_t lane, void* base, const Register& src, const Register& index, const Mask& mask, Site site);
-void reg_interleave(size_t size, bool apart, Register& dst0, Register& dst1, const Register& src0, const Register& src1);
+void reg_gather(size_t size, size_t lane, Register& dst, const void* base, const Register& index, const Mask& mask,
+                Site site);
+void reg_scatter(size_t size, size_t lane, void* base, const Register& src, const Register& index, const Mask& mask,
+                 Site site);
+void reg_interleave(size_t size, bool apart, Register& dst0, Register& dst1, const Register& src0,
+                    const Register& src1);
 
 struct Accesses {
     bool loads, stores;

@@ -55,10 +55,12 @@ template <typename T, auto mode, Masking masking>
 constexpr Lanes find_lanes() {
     using AscendC::Reg::MaskMergeMode;
     if constexpr (std::is_pointer_v<decltype(mode)>) {
-        static_assert(masking == Masking::ZeroingAndFlushing && mode->mrgMode == MaskMergeMode::ZEROING, "no such mode");
+        static_assert(masking == Masking::ZeroingAndFlushing && mode->mrgMode == MaskMergeMode::ZEROING,
+                      "no such mode");
         return {type_of<T>, false, !keeps_subnormals(mode->algo)};
     } else {
-        static_assert(mode == MaskMergeMode::ZEROING || masking == Masking::Either, "this call does not support MERGING");
+        static_assert(mode == MaskMergeMode::ZEROING || masking == Masking::Either,
+                      "this call does not support MERGING");
         return {type_of<T>, mode == MaskMergeMode::MERGING, masking == Masking::ZeroingAndFlushing};
     }
 }
@@ -70,7 +72,8 @@ constexpr unsigned register_casts(Type from) {
     switch (from) {
         case Type::I8: return types<int16_t, half, int32_t>;
         case Type::U8: return types<uint16_t, half, uint32_t>;
-        case Type::E4M3: case Type::E5M2: return types<float>;
+        case Type::E4M3:
+        case Type::E5M2: return types<float>;
         case Type::I16: return types<uint8_t, half, int32_t, uint32_t, float>;
         case Type::U16: return types<uint8_t, uint32_t>;
         case Type::F16: return types<int8_t, uint8_t, int16_t, bfloat16_t, int32_t, float>;
@@ -87,11 +90,12 @@ constexpr unsigned register_casts(Type from) {
 
 namespace AscendC::Reg {
 
-#define EMULATOR_UNARY(name, op, allowed, masking)                                                           \
-    template <typename T = DefaultType, auto mode = MaskMergeMode::ZEROING, typename R, typename = typename R::ActualT> \
-    void name(R& dst, R& src, MaskReg& mask) {                                                               \
-        using namespace emulator;                                                                            \
-        reg_unary(Unary::op, lanes_of<Lane<T, R, allowed>, mode, Masking::masking>, dst, src, mask);         \
+#define EMULATOR_UNARY(name, op, allowed, masking)                                                   \
+    template <typename T = DefaultType, auto mode = MaskMergeMode::ZEROING, typename R,              \
+              typename = typename R::ActualT>                                                        \
+    void name(R& dst, R& src, MaskReg& mask) {                                                       \
+        using namespace emulator;                                                                    \
+        reg_unary(Unary::op, lanes_of<Lane<T, R, allowed>, mode, Masking::masking>, dst, src, mask); \
     }
 EMULATOR_UNARY(Abs, Abs, kFloats | kSigned, Zeroing)
 EMULATOR_UNARY(Neg, Neg, kFloats | kSigned, Zeroing)
@@ -105,11 +109,12 @@ EMULATOR_UNARY(Log10, Log10, kFloats, ZeroingAndFlushing)
 EMULATOR_UNARY(Sqrt, Sqrt, kFloats, ZeroingAndFlushing)
 #undef EMULATOR_UNARY
 
-#define EMULATOR_BINARY(name, allowed, masking)                                                              \
-    template <typename T = DefaultType, auto mode = MaskMergeMode::ZEROING, typename R, typename = typename R::ActualT> \
-    void name(R& dst, R& a, R& b, MaskReg& mask) {                                                           \
-        using namespace emulator;                                                                            \
-        reg_binary(Binary::name, lanes_of<Lane<T, R, allowed>, mode, Masking::masking>, dst, a, b, mask);    \
+#define EMULATOR_BINARY(name, allowed, masking)                                                           \
+    template <typename T = DefaultType, auto mode = MaskMergeMode::ZEROING, typename R,                   \
+              typename = typename R::ActualT>                                                             \
+    void name(R& dst, R& a, R& b, MaskReg& mask) {                                                        \
+        using namespace emulator;                                                                         \
+        reg_binary(Binary::name, lanes_of<Lane<T, R, allowed>, mode, Masking::masking>, dst, a, b, mask); \
     }
 EMULATOR_BINARY(Add, kNumbers, Either)
 EMULATOR_BINARY(Sub, kNumbers, Zeroing)
@@ -138,25 +143,29 @@ EMULATOR_SCALAR(ShiftLefts, ShiftLeft, kBytes | kWords, types<int16_t>)
 EMULATOR_SCALAR(ShiftRights, ShiftRight, kBytes | kWords, types<int16_t>)
 #undef EMULATOR_SCALAR
 
-#define EMULATOR_SHIFT(name)                                                                                 \
-    template <typename T = DefaultType, typename U = DefaultType, auto mode = MaskMergeMode::ZEROING, typename R, typename C> \
-    void name(R& dst, R& src, C& counts, MaskReg& mask) {                                                    \
-        using namespace emulator;                                                                            \
-        static_assert(sizeof(Lane<T, R, kBytes | kWords>) == sizeof(Lane<U, C, kSigned>), "the widths differ"); \
-        reg_binary(Binary::name, lanes_of<Lane<T, R>, mode>, dst, src, counts, mask);                        \
+#define EMULATOR_SHIFT(name)                                                                                      \
+    template <typename T = DefaultType, typename U = DefaultType, auto mode = MaskMergeMode::ZEROING, typename R, \
+              typename C>                                                                                         \
+    void name(R& dst, R& src, C& counts, MaskReg& mask) {                                                         \
+        using namespace emulator;                                                                                 \
+        static_assert(sizeof(Lane<T, R, kBytes | kWords>) == sizeof(Lane<U, C, kSigned>), "the widths differ");   \
+        reg_binary(Binary::name, lanes_of<Lane<T, R>, mode>, dst, src, counts, mask);                             \
     }
 EMULATOR_SHIFT(ShiftLeft)
 EMULATOR_SHIFT(ShiftRight)
 #undef EMULATOR_SHIFT
 
-template <typename T = DefaultType, MaskMergeMode mode = MaskMergeMode::MERGING, typename R, typename = typename R::ActualT>
+template <typename T = DefaultType, MaskMergeMode mode = MaskMergeMode::MERGING, typename R,
+          typename = typename R::ActualT>
 void Move(R& dst, R& src, MaskReg mask) {
     using namespace emulator;
     reg_unary(Unary::Copy, lanes_of<Lane<T, R>, mode, Masking::Either>, dst, src, mask);
 }
 
 template <typename T = DefaultType, typename R, typename = typename R::ActualT>
-void Move(R& dst, R& src) { Move<T>(dst, src, CreateMask<uint8_t>()); }
+void Move(R& dst, R& src) {
+    Move<T>(dst, src, CreateMask<uint8_t>());
+}
 
 template <typename T = DefaultType, typename S, typename R>
 void Duplicate(R& dst, S scalar) {
@@ -172,7 +181,8 @@ void Duplicate(R& dst, S scalar, MaskReg& mask) {
     Move<T, mode>(dst, filled, mask);
 }
 
-template <typename T = DefaultType, HighLowPart part = HighLowPart::LOWEST, MaskMergeMode mode = MaskMergeMode::ZEROING, typename R>
+template <typename T = DefaultType, HighLowPart part = HighLowPart::LOWEST, MaskMergeMode mode = MaskMergeMode::ZEROING,
+          typename R>
 void Duplicate(R& dst, R& src, MaskReg& mask) {
     static_assert(part == HighLowPart::LOWEST, "only the lowest lane can be spread");
     R filled;
@@ -202,7 +212,9 @@ void Compares(MaskReg& dst, R& src, S scalar, MaskReg& mask) {
 }
 
 template <typename T = DefaultType, typename R, typename = typename R::ActualT>
-void Select(R& dst, R& a, R& b, MaskReg& mask) { reg_select(sizeof(emulator::Lane<T, R>), dst, a, b, mask); }
+void Select(R& dst, R& a, R& b, MaskReg& mask) {
+    reg_select(sizeof(emulator::Lane<T, R>), dst, a, b, mask);
+}
 
 template <typename T = DefaultType, MaskMergeMode mode = MaskMergeMode::ZEROING, typename R>
 void MulAddDst(R& dst, R& a, R& b, MaskReg& mask) {
@@ -241,7 +253,8 @@ void Cast(D& dst, R& src, MaskReg& mask) {
     constexpr int layout = ratio == 1 ? 0 : static_cast<int>(trait.layoutMode);
     static_assert(layout >= 0 && layout < ratio, "the trait's RegLayout does not suit these two widths");
     static_assert(trait.mrgMode == MaskMergeMode::ZEROING, "Cast supports only ZEROING");
-    constexpr Conversion conversion{type_of<To>, type_of<From>, layout, round_of(trait.roundMode), trait.satMode == SatMode::SAT};
+    constexpr Conversion conversion{type_of<To>, type_of<From>, layout, round_of(trait.roundMode),
+                                    trait.satMode == SatMode::SAT};
     reg_cast(conversion, dst, src, mask);
 }
 
@@ -280,27 +293,39 @@ void Reduce(R& dst, const R& src, const MaskReg& mask) {
 }
 
 template <typename T = DefaultType, typename U = DefaultType, typename R>
-void ReduceSum(R& dst, const R& src, const MaskReg& mask) { Reduce<ReduceType::SUM, T>(dst, src, mask); }
+void ReduceSum(R& dst, const R& src, const MaskReg& mask) {
+    Reduce<ReduceType::SUM, T>(dst, src, mask);
+}
 template <typename T = DefaultType, typename R>
-void ReduceMax(R& dst, const R& src, const MaskReg& mask) { Reduce<ReduceType::MAX, T>(dst, src, mask); }
+void ReduceMax(R& dst, const R& src, const MaskReg& mask) {
+    Reduce<ReduceType::MAX, T>(dst, src, mask);
+}
 template <typename T = DefaultType, typename R>
-void ReduceMin(R& dst, const R& src, const MaskReg& mask) { Reduce<ReduceType::MIN, T>(dst, src, mask); }
+void ReduceMin(R& dst, const R& src, const MaskReg& mask) {
+    Reduce<ReduceType::MIN, T>(dst, src, mask);
+}
 
-template <ReduceType type = ReduceType::SUM, typename T = DefaultType, MaskMergeMode mode = MaskMergeMode::ZEROING, typename R>
+template <ReduceType type = ReduceType::SUM, typename T = DefaultType, MaskMergeMode mode = MaskMergeMode::ZEROING,
+          typename R>
 void ReduceDataBlock(R& dst, const R& src, const MaskReg& mask) {
     using namespace emulator;
     reg_reduce(fold_of(type), lanes_of<Lane<T, R, kFloats | types<int32_t, uint32_t>>, mode>.type, 32, dst, src, mask);
 }
 
-template <PairReduce type = PairReduce::SUM, typename T = DefaultType, MaskMergeMode mode = MaskMergeMode::ZEROING, typename R>
+template <PairReduce type = PairReduce::SUM, typename T = DefaultType, MaskMergeMode mode = MaskMergeMode::ZEROING,
+          typename R>
 void PairReduceElem(R& dst, const R& src, const MaskReg& mask) {
     using namespace emulator;
     reg_reduce(Binary::Add, lanes_of<Lane<T, R, kFloats>, mode>.type, 2 * sizeof(Lane<T, R>), dst, src, mask);
 }
 
 template <typename T = DefaultType, typename R>
-void Interleave(R& dst0, R& dst1, R& src0, R& src1) { reg_interleave(sizeof(emulator::Lane<T, R>), false, dst0, dst1, src0, src1); }
+void Interleave(R& dst0, R& dst1, R& src0, R& src1) {
+    reg_interleave(sizeof(emulator::Lane<T, R>), false, dst0, dst1, src0, src1);
+}
 template <typename T = DefaultType, typename R>
-void DeInterleave(R& dst0, R& dst1, R& src0, R& src1) { reg_interleave(sizeof(emulator::Lane<T, R>), true, dst0, dst1, src0, src1); }
+void DeInterleave(R& dst0, R& dst1, R& src0, R& src1) {
+    reg_interleave(sizeof(emulator::Lane<T, R>), true, dst0, dst1, src0, src1);
+}
 
 }  // namespace AscendC::Reg

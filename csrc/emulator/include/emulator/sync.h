@@ -11,12 +11,26 @@ namespace AscendC {
 #define EMULATOR_EVENT(from, to) from##_##to = PIPE_##from * 8 + PIPE_##to
 #define EMULATOR_EVENTS(one, other) EMULATOR_EVENT(one, other), EMULATOR_EVENT(other, one)
 enum class HardEvent : uint8_t {
-    EMULATOR_EVENTS(MTE2, V), EMULATOR_EVENTS(MTE3, V), EMULATOR_EVENTS(MTE2, MTE3),
-    EMULATOR_EVENTS(S, V), EMULATOR_EVENTS(S, MTE2), EMULATOR_EVENTS(S, MTE3),
-    EMULATOR_EVENTS(MTE2, MTE1), EMULATOR_EVENTS(MTE3, MTE1), EMULATOR_EVENTS(MTE1, M), EMULATOR_EVENTS(MTE2, M),
-    EMULATOR_EVENTS(M, FIX), EMULATOR_EVENTS(MTE2, FIX), EMULATOR_EVENTS(MTE1, FIX),
-    EMULATOR_EVENTS(M, V), EMULATOR_EVENTS(MTE1, V),
-    EMULATOR_EVENT(V, V), EMULATOR_EVENT(FIX, FIX), EMULATOR_EVENT(FIX, S), EMULATOR_EVENT(M, S), EMULATOR_EVENT(FIX, MTE3),
+    EMULATOR_EVENTS(MTE2, V),
+    EMULATOR_EVENTS(MTE3, V),
+    EMULATOR_EVENTS(MTE2, MTE3),
+    EMULATOR_EVENTS(S, V),
+    EMULATOR_EVENTS(S, MTE2),
+    EMULATOR_EVENTS(S, MTE3),
+    EMULATOR_EVENTS(MTE2, MTE1),
+    EMULATOR_EVENTS(MTE3, MTE1),
+    EMULATOR_EVENTS(MTE1, M),
+    EMULATOR_EVENTS(MTE2, M),
+    EMULATOR_EVENTS(M, FIX),
+    EMULATOR_EVENTS(MTE2, FIX),
+    EMULATOR_EVENTS(MTE1, FIX),
+    EMULATOR_EVENTS(M, V),
+    EMULATOR_EVENTS(MTE1, V),
+    EMULATOR_EVENT(V, V),
+    EMULATOR_EVENT(FIX, FIX),
+    EMULATOR_EVENT(FIX, S),
+    EMULATOR_EVENT(M, S),
+    EMULATOR_EVENT(FIX, MTE3),
     MAX = 64
 };
 #undef EMULATOR_EVENTS
@@ -78,6 +92,20 @@ void SyncAll(emulator::Site site = emulator::here()) {
 
 #if __NPU_ARCH__ == 3510
 using MutexID = uint8_t;
+
+struct MutexPool {
+    uint32_t taken;
+};
+
+inline MutexID AllocMutexID(emulator::Site site = emulator::here()) {
+    uint32_t& taken = emulator::core_local<MutexPool>().taken;
+    const int id = __builtin_ctz(~taken);
+    emulator::check_field("AllocMutexID", "the next free id", id, 0, 27, site);
+    taken |= 1u << id;
+    return static_cast<MutexID>(id);
+}
+
+inline void ReleaseMutexID(MutexID id) { emulator::core_local<MutexPool>().taken &= ~(1u << id % 32); }
 
 struct Mutex {
     template <pipe_t pipe>

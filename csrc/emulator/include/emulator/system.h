@@ -8,9 +8,18 @@
 #define ASCEND_IS_NOT_AIC ASCEND_IS_AIV
 #define ASCEND_IS_NOT_AIV ASCEND_IS_AIC
 
+#define ascendc_assert(condition, ...) \
+    ((condition) ? void() : ::emulator::fail(::emulator::Fault::Trap, ::emulator::here(), "%s is false", #condition))
+
 extern "C" int printf(const char* format, ...);
 
 namespace emulator {
+
+// What the built-in variables are: numbers that depend on the running core.
+template <int64_t Identity::* field>
+struct BuiltIn {
+    operator int64_t() const { return identity().*field; }
+};
 
 constexpr int64_t bit_field(int low, int high) { return static_cast<int64_t>((2ull << high) - (1ull << low)); }
 
@@ -31,6 +40,9 @@ void set_atomic(int operation) {
 
 }  // namespace emulator
 
+inline constexpr emulator::BuiltIn<&emulator::Identity::block> block_idx;
+inline constexpr emulator::BuiltIn<&emulator::Identity::blocks> block_num;
+
 namespace AscendC {
 
 using ::printf;
@@ -44,7 +56,9 @@ inline int64_t GetTaskRation() { return GetSubBlockNum(); }
 constexpr int16_t GetDataBlockSizeInBytes() { return ONE_BLK_SIZE; }
 constexpr uint32_t GetVecLen() { return 256; }
 
-inline void Trap(emulator::Site site = emulator::here()) { emulator::fail(emulator::Fault::Trap, site, "Trap was called"); }
+inline void Trap(emulator::Site site = emulator::here()) {
+    emulator::fail(emulator::Fault::Trap, site, "Trap was called");
+}
 
 template <int8_t low, int8_t high>
 void SetCtrlSpr(int64_t value, emulator::Site site = emulator::here()) {
@@ -56,17 +70,27 @@ void SetCtrlSpr(int64_t value, emulator::Site site = emulator::here()) {
 }
 
 template <int8_t low, int8_t high>
-int64_t GetCtrlSpr() { return (emulator::control_register() & emulator::bit_field(low, high)) >> low; }
+int64_t GetCtrlSpr() {
+    return (emulator::control_register() & emulator::bit_field(low, high)) >> low;
+}
 
 template <int8_t low, int8_t high>
-void ResetCtrlSpr() { emulator::set_control(low, high, low == 60); }
+void ResetCtrlSpr() {
+    emulator::set_control(low, high, low == 60);
+}
 
 template <typename T>
-void SetAtomicAdd() { emulator::set_atomic<T>(0); }
+void SetAtomicAdd() {
+    emulator::set_atomic<T>(0);
+}
 template <typename T>
-void SetAtomicMax() { emulator::set_atomic<T>(1); }
+void SetAtomicMax() {
+    emulator::set_atomic<T>(1);
+}
 template <typename T>
-void SetAtomicMin() { emulator::set_atomic<T>(2); }
+void SetAtomicMin() {
+    emulator::set_atomic<T>(2);
+}
 inline void DisableDmaAtomic() { emulator::set_control(6, 8, 0); }
 inline void SetAtomicNone() { DisableDmaAtomic(); }
 

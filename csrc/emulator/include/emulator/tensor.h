@@ -5,7 +5,23 @@
 
 namespace AscendC {
 
-enum class TPosition : int32_t { GM, A1, A2, B1, B2, C1, C2, CO1, CO2, VECIN, VECOUT, VECCALC, LCM = VECCALC, TSCM = 13, MAX };
+enum class TPosition : int32_t {
+    GM,
+    A1,
+    A2,
+    B1,
+    B2,
+    C1,
+    C2,
+    CO1,
+    CO2,
+    VECIN,
+    VECOUT,
+    VECCALC,
+    LCM = VECCALC,
+    TSCM = 13,
+    MAX
+};
 using QuePosition = TPosition;
 enum class Hardware : uint8_t { GM, UB, L1, L0A, L0B, L0C, BIAS };
 enum class CacheMode { CACHE_MODE_DISABLE, CACHE_MODE_NORMAL, CACHE_MODE_LAST, CACHE_MODE_PERSISTENT = 4 };
@@ -20,8 +36,13 @@ namespace emulator {
 constexpr Space space_of(AscendC::TPosition position) {
     using P = AscendC::TPosition;
     switch (position) {
-        case P::VECIN: case P::VECOUT: case P::VECCALC: return Space::UB;
-        case P::A1: case P::B1: case P::C1: case P::TSCM: return Space::L1;
+        case P::VECIN:
+        case P::VECOUT:
+        case P::VECCALC: return Space::UB;
+        case P::A1:
+        case P::B1:
+        case P::C1:
+        case P::TSCM: return Space::L1;
         case P::A2: return Space::L0A;
         case P::B2: return Space::L0B;
         case P::CO1: return Space::L0C;
@@ -71,9 +92,12 @@ public:
     }
 
     template <typename U>
-    LocalTensor<U> ReinterpretCast() const { return {place, position}; }
+    LocalTensor<U> ReinterpretCast() const {
+        return {place, position};
+    }
     uint64_t GetPhyAddr(uint32_t offset = 0, emulator::Site site = emulator::here()) const {
-        return reinterpret_cast<uint64_t>(emulator::memory_base(place.space, site)) + place.address + offset * sizeof(T);
+        return reinterpret_cast<uint64_t>(emulator::memory_base(place.space, site)) + place.address +
+               offset * sizeof(T);
     }
     int32_t GetPosition() const { return static_cast<int32_t>(position); }
     uint32_t GetSize() const { return static_cast<uint32_t>((place.bound - place.address) / sizeof(T)); }
@@ -141,11 +165,17 @@ public:
         return tensor;
     }
     template <TPosition position, typename T, uint32_t count>
-    LocalTensor<T> Alloc(emulator::Site site = emulator::here()) { return Alloc<position, T>(count, site); }
+    LocalTensor<T> Alloc(emulator::Site site = emulator::here()) {
+        return Alloc<position, T>(count, site);
+    }
     template <typename T>
-    LocalTensor<T> Alloc(uint32_t count, emulator::Site site = emulator::here()) { return Alloc<usual, T>(count, site); }
+    LocalTensor<T> Alloc(uint32_t count, emulator::Site site = emulator::here()) {
+        return Alloc<usual, T>(count, site);
+    }
     template <typename T, uint32_t count>
-    LocalTensor<T> Alloc(emulator::Site site = emulator::here()) { return Alloc<usual, T>(count, site); }
+    LocalTensor<T> Alloc(emulator::Site site = emulator::here()) {
+        return Alloc<usual, T>(count, site);
+    }
 
 private:
     uint32_t next = 0;
@@ -153,7 +183,8 @@ private:
 
 template <typename T, CacheLine lines, DcciDst target = DcciDst::CACHELINE_OUT>
 void DataCacheCleanAndInvalid(const GlobalTensor<T>& tensor, emulator::Site site = emulator::here()) {
-    if (target != DcciDst::CACHELINE_UB) emulator::flush_data_cache(tensor.place, lines == CacheLine::ENTIRE_DATA_CACHE, site);
+    if (target != DcciDst::CACHELINE_UB)
+        emulator::flush_data_cache(tensor.place, lines == CacheLine::ENTIRE_DATA_CACHE, site);
 }
 
 }  // namespace AscendC

@@ -86,6 +86,11 @@ constexpr unsigned kNumbers = kFloats | kBf16 | kBytes | kWords;
 
 namespace AscendC {
 
+// Programs may name it, but no call of the emulator takes it.
+struct int4b_t {
+    uint8_t bits;
+};
+
 enum class RoundMode : uint8_t {
     CAST_NONE,
     CAST_RINT,
@@ -102,7 +107,13 @@ enum class ReduceType { SUM, MAX, MIN };
 
 enum class ExpAlgo { INTRINSIC, PRECISION_1ULP_FTZ_TRUE, PRECISION_1ULP_FTZ_FALSE };
 enum class LnAlgo { INTRINSIC, PRECISION_1ULP_FTZ_TRUE, PRECISION_1ULP_FTZ_FALSE };
-enum class SqrtAlgo { INTRINSIC, FAST_INVERSE, PRECISION_1ULP_FTZ_TRUE, PRECISION_0ULP_FTZ_FALSE, PRECISION_1ULP_FTZ_FALSE };
+enum class SqrtAlgo {
+    INTRINSIC,
+    FAST_INVERSE,
+    PRECISION_1ULP_FTZ_TRUE,
+    PRECISION_0ULP_FTZ_FALSE,
+    PRECISION_1ULP_FTZ_FALSE
+};
 enum class DivAlgo {
     INTRINSIC,
     DIFF_COMPENSATION,
@@ -118,6 +129,9 @@ constexpr int32_t BLOCK_CUBE = 16;
 
 template <typename T, typename U>
 struct IsSameType : std::is_same<T, U> {};
+
+template <bool first, typename T, typename U>
+struct Conditional : std::conditional<first, T, U> {};
 
 namespace Std {
 using std::conditional;
@@ -149,7 +163,9 @@ constexpr uint32_t AlignUp(uint32_t a, uint32_t b) { return DivCeil(a, b) * b; }
 namespace emulator {
 
 constexpr Binary fold_of(AscendC::ReduceType type) {
-    return type == AscendC::ReduceType::SUM ? Binary::Add : type == AscendC::ReduceType::MAX ? Binary::Max : Binary::Min;
+    return type == AscendC::ReduceType::SUM   ? Binary::Add
+           : type == AscendC::ReduceType::MAX ? Binary::Max
+                                              : Binary::Min;
 }
 
 constexpr Round round_of(AscendC::RoundMode mode) {

@@ -50,7 +50,8 @@ void vector_spread(VectorCall call, View dst, Place src);
 enum class Reported : uint8_t { ValueIndex, IndexValue, Value, Index };
 
 // Folds each `group_bytes` of a repeat. `dst_stride` counts the results of one repeat.
-void vector_reduce(VectorCall call, Binary op, size_t group_bytes, Reported reported, Place dst, int64_t dst_stride, View src);
+void vector_reduce(VectorCall call, Binary op, size_t group_bytes, Reported reported, Place dst, int64_t dst_stride,
+                   View src);
 void vector_reduce_all(VectorCall call, Binary op, bool with_index, Place dst, View src, Place work);
 
 }  // namespace emulator

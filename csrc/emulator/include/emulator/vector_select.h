@@ -10,7 +10,8 @@ constexpr unsigned kSelectable = by_arch(kFloats, kNumbers);
 constexpr unsigned kReducible = by_arch(kFloats, types<int32_t, uint32_t>);
 
 inline bool reuses_bits(AscendC::SELMODE mode, bool scalar, Site site) {
-    if (scalar != (mode == AscendC::SELMODE::VSEL_TENSOR_SCALAR_MODE)) fail(Fault::Unsupported, site, "the SELMODE of Select does not suit its operands");
+    if (scalar != (mode == AscendC::SELMODE::VSEL_TENSOR_SCALAR_MODE))
+        fail(Fault::Unsupported, site, "the SELMODE of Select does not suit its operands");
     return mode == AscendC::SELMODE::VSEL_CMPMASK_SPR;
 }
 
@@ -19,107 +20,122 @@ inline bool reuses_bits(AscendC::SELMODE mode, bool scalar, Site site) {
 namespace AscendC {
 
 template <typename T, typename U>
-void Compare(const LocalTensor<U>& bits, const LocalTensor<T>& a, const LocalTensor<T>& b, CMPMODE mode, int64_t count, EMULATOR_SITE) {
+void Compare(const LocalTensor<U>& bits, const LocalTensor<T>& a, const LocalTensor<T>& b, CMPMODE mode, int64_t count,
+             EMULATOR_SITE) {
     using namespace emulator;
-    vector_compare({"Compare", {Extent::Count, count}, site}, Comparison(mode), bits.place, view<kComparable>(a), view(b), nullptr);
+    vector_compare({"Compare", {Extent::Count, count}, site}, Comparison(mode), bits.place, view<kComparable>(a),
+                   view(b), nullptr);
 }
 
 template <typename T, typename U, bool isSetMask = true>
-void Compare(const LocalTensor<U>& bits, const LocalTensor<T>& a, const LocalTensor<T>& b, CMPMODE mode, EMULATOR_REPEATS(BinaryRepeatParams)) {
+void Compare(const LocalTensor<U>& bits, const LocalTensor<T>& a, const LocalTensor<T>& b, CMPMODE mode,
+             EMULATOR_REPEATS(BinaryRepeatParams)) {
     using namespace emulator;
     vector_compare({"Compare", mask.over(repeats), site}, Comparison(mode), bits.place,
-                   view<kComparable>(a, p.src0BlkStride, p.src0RepStride), view(b, p.src1BlkStride, p.src1RepStride), nullptr);
+                   view<kComparable>(a, p.src0BlkStride, p.src0RepStride), view(b, p.src1BlkStride, p.src1RepStride),
+                   nullptr);
 }
 
 template <typename T, typename U>
-void Compares(const LocalTensor<U>& bits, const LocalTensor<T>& src, T scalar, CMPMODE mode, int64_t count, EMULATOR_SITE) {
+void Compares(const LocalTensor<U>& bits, const LocalTensor<T>& src, T scalar, CMPMODE mode, int64_t count,
+              EMULATOR_SITE) {
     using namespace emulator;
-    vector_compare({"Compares", {Extent::Count, count}, site}, Comparison(mode), bits.place, view<kComparable>(src), {}, &scalar);
+    vector_compare({"Compares", {Extent::Count, count}, site}, Comparison(mode), bits.place, view<kComparable>(src), {},
+                   &scalar);
 }
 
 template <typename T, typename U, bool isSetMask = true>
-void Compares(const LocalTensor<U>& bits, const LocalTensor<T>& src, T scalar, CMPMODE mode, EMULATOR_REPEATS(UnaryRepeatParams)) {
+void Compares(const LocalTensor<U>& bits, const LocalTensor<T>& src, T scalar, CMPMODE mode,
+              EMULATOR_REPEATS(UnaryRepeatParams)) {
     using namespace emulator;
     vector_compare({"Compares", mask.over(repeats), site}, Comparison(mode), bits.place,
                    view<kComparable>(src, p.srcBlkStride, p.srcRepStride), {}, &scalar);
 }
 
 template <typename T, typename U>
-void Select(const LocalTensor<T>& dst, const LocalTensor<U>& bits, const LocalTensor<T>& a, const LocalTensor<T>& b, SELMODE mode,
-            int64_t count, EMULATOR_SITE) {
+void Select(const LocalTensor<T>& dst, const LocalTensor<U>& bits, const LocalTensor<T>& a, const LocalTensor<T>& b,
+            SELMODE mode, int64_t count, EMULATOR_SITE) {
     using namespace emulator;
-    vector_select({"Select", {Extent::Count, count}, site}, reuses_bits(mode, false, site), view<kSelectable>(dst), bits.place, view(a), view(b), nullptr);
+    vector_select({"Select", {Extent::Count, count}, site}, reuses_bits(mode, false, site), view<kSelectable>(dst),
+                  bits.place, view(a), view(b), nullptr);
 }
 
 template <typename T, typename U>
-void Select(const LocalTensor<T>& dst, const LocalTensor<U>& bits, const LocalTensor<T>& a, T scalar, SELMODE mode, int64_t count, EMULATOR_SITE) {
+void Select(const LocalTensor<T>& dst, const LocalTensor<U>& bits, const LocalTensor<T>& a, T scalar, SELMODE mode,
+            int64_t count, EMULATOR_SITE) {
     using namespace emulator;
-    vector_select({"Select", {Extent::Count, count}, site}, reuses_bits(mode, true, site), view<kSelectable>(dst), bits.place, view(a), {}, &scalar);
+    vector_select({"Select", {Extent::Count, count}, site}, reuses_bits(mode, true, site), view<kSelectable>(dst),
+                  bits.place, view(a), {}, &scalar);
 }
 
 template <typename T, typename U, bool isSetMask = true>
-void Select(const LocalTensor<T>& dst, const LocalTensor<U>& bits, const LocalTensor<T>& a, const LocalTensor<T>& b, SELMODE mode,
-            EMULATOR_REPEATS(BinaryRepeatParams)) {
+void Select(const LocalTensor<T>& dst, const LocalTensor<U>& bits, const LocalTensor<T>& a, const LocalTensor<T>& b,
+            SELMODE mode, EMULATOR_REPEATS(BinaryRepeatParams)) {
     using namespace emulator;
-    vector_select({"Select", mask.over(repeats), site}, reuses_bits(mode, false, site), view<kSelectable>(dst, p.dstBlkStride, p.dstRepStride),
-                  bits.place, view(a, p.src0BlkStride, p.src0RepStride), view(b, p.src1BlkStride, p.src1RepStride), nullptr);
+    vector_select({"Select", mask.over(repeats), site}, reuses_bits(mode, false, site),
+                  view<kSelectable>(dst, p.dstBlkStride, p.dstRepStride), bits.place,
+                  view(a, p.src0BlkStride, p.src0RepStride), view(b, p.src1BlkStride, p.src1RepStride), nullptr);
 }
 
 template <typename T, typename U, bool isSetMask = true>
 void Select(const LocalTensor<T>& dst, const LocalTensor<U>& bits, const LocalTensor<T>& a, T scalar, SELMODE mode,
             EMULATOR_REPEATS(BinaryRepeatParams)) {
     using namespace emulator;
-    vector_select({"Select", mask.over(repeats), site}, reuses_bits(mode, true, site), view<kSelectable>(dst, p.dstBlkStride, p.dstRepStride),
-                  bits.place, view(a, p.src0BlkStride, p.src0RepStride), {}, &scalar);
+    vector_select({"Select", mask.over(repeats), site}, reuses_bits(mode, true, site),
+                  view<kSelectable>(dst, p.dstBlkStride, p.dstRepStride), bits.place,
+                  view(a, p.src0BlkStride, p.src0RepStride), {}, &scalar);
 }
 
 enum class ReduceOrder { ORDER_VALUE_INDEX, ORDER_INDEX_VALUE, ORDER_ONLY_VALUE, ORDER_ONLY_INDEX };
 
-#define EMULATOR_REDUCTION                                                                                   \
-    const LocalTensor<T>& dst, const LocalTensor<T>& src, emulator::MaskArgument mask, int64_t repeats,      \
+#define EMULATOR_REDUCTION                                                                            \
+    const LocalTensor<T>&dst, const LocalTensor<T>&src, emulator::MaskArgument mask, int64_t repeats, \
         int64_t dst_stride, int64_t block_stride, int64_t repeat_stride
 
 template <ReduceType type, typename T, typename U = T, bool isSetMask = true>
 void ReduceRepeat(EMULATOR_REDUCTION, ReduceOrder order = ReduceOrder::ORDER_VALUE_INDEX, EMULATOR_SITE) {
     using namespace emulator;
-    vector_reduce({"ReduceRepeat", mask.over(repeats, isSetMask), site}, fold_of(type), 256, type == ReduceType::SUM ? Reported::Value : Reported(order),
-                  dst.place, dst_stride, view<kReducible>(src, block_stride, repeat_stride));
+    vector_reduce({"ReduceRepeat", mask.over(repeats, isSetMask), site}, fold_of(type), 256,
+                  type == ReduceType::SUM ? Reported::Value : Reported(order), dst.place, dst_stride,
+                  view<kReducible>(src, block_stride, repeat_stride));
 }
 
 template <ReduceType type, typename T, typename U = T, bool isSetMask = true>
 void ReduceDataBlock(EMULATOR_REDUCTION, EMULATOR_SITE) {
     using namespace emulator;
-    vector_reduce({"ReduceDataBlock", mask.over(repeats, isSetMask), site}, fold_of(type), 32, Reported::Value, dst.place, dst_stride,
-                  view<kReducible>(src, block_stride, repeat_stride));
+    vector_reduce({"ReduceDataBlock", mask.over(repeats, isSetMask), site}, fold_of(type), 32, Reported::Value,
+                  dst.place, dst_stride, view<kReducible>(src, block_stride, repeat_stride));
 }
 
 template <ReduceType type, typename T, typename U = T, bool isSetMask = true>
 void ReducePairElem(EMULATOR_REDUCTION, EMULATOR_SITE) {
     using namespace emulator;
     static_assert(type == ReduceType::SUM, "pairs are only summed");
-    vector_reduce({"ReducePairElem", mask.over(repeats, isSetMask), site}, Binary::Add, 2 * sizeof(T), Reported::Value, dst.place, dst_stride,
-                  view<kFloats>(src, block_stride, repeat_stride));
+    vector_reduce({"ReducePairElem", mask.over(repeats, isSetMask), site}, Binary::Add, 2 * sizeof(T), Reported::Value,
+                  dst.place, dst_stride, view<kFloats>(src, block_stride, repeat_stride));
 }
 
 // WholeReduceSum and its like are the older names of ReduceRepeat.
-#define EMULATOR_REDUCE(Kind, KIND)                                                                          \
-    template <typename T, bool isSetMask = true>                                                             \
-    void WholeReduce##Kind(EMULATOR_REDUCTION, ReduceOrder order = ReduceOrder::ORDER_VALUE_INDEX, EMULATOR_SITE) { \
-        ReduceRepeat<ReduceType::KIND, T, T, isSetMask>(dst, src, mask, repeats, dst_stride, block_stride, repeat_stride, order, site); \
-    }                                                                                                        \
-    template <typename T>                                                                                    \
+#define EMULATOR_REDUCE(Kind, KIND)                                                                                    \
+    template <typename T, bool isSetMask = true>                                                                       \
+    void WholeReduce##Kind(EMULATOR_REDUCTION, ReduceOrder order = ReduceOrder::ORDER_VALUE_INDEX, EMULATOR_SITE) {    \
+        ReduceRepeat<ReduceType::KIND, T, T, isSetMask>(dst, src, mask, repeats, dst_stride, block_stride,             \
+                                                        repeat_stride, order, site);                                   \
+    }                                                                                                                  \
+    template <typename T>                                                                                              \
     void Reduce##Kind(const LocalTensor<T>& dst, const LocalTensor<T>& src, const LocalTensor<T>& work, int64_t count, \
-                      bool with_index = false, EMULATOR_SITE) {                                              \
-        using namespace emulator;                                                                            \
-        vector_reduce_all({"Reduce" #Kind, {Extent::Count, count}, site}, fold_of(ReduceType::KIND), with_index, dst.place, \
-                          view<kReducible>(src), work.place);                                                \
-    }                                                                                                        \
-    template <typename T>                                                                                    \
-    void Reduce##Kind(const LocalTensor<T>& dst, const LocalTensor<T>& src, const LocalTensor<T>& work,      \
-                      emulator::MaskArgument mask, int64_t repeats, int64_t repeat_stride, bool with_index = false, EMULATOR_SITE) { \
-        using namespace emulator;                                                                            \
-        vector_reduce_all({"Reduce" #Kind, mask.over(repeats), site}, fold_of(ReduceType::KIND), with_index, dst.place, \
-                          view<kReducible>(src, 1, repeat_stride), work.place);                              \
+                      bool with_index = false, EMULATOR_SITE) {                                                        \
+        using namespace emulator;                                                                                      \
+        vector_reduce_all({"Reduce" #Kind, {Extent::Count, count}, site}, fold_of(ReduceType::KIND), with_index,       \
+                          dst.place, view<kReducible>(src), work.place);                                               \
+    }                                                                                                                  \
+    template <typename T>                                                                                              \
+    void Reduce##Kind(const LocalTensor<T>& dst, const LocalTensor<T>& src, const LocalTensor<T>& work,                \
+                      emulator::MaskArgument mask, int64_t repeats, int64_t repeat_stride, bool with_index = false,    \
+                      EMULATOR_SITE) {                                                                                 \
+        using namespace emulator;                                                                                      \
+        vector_reduce_all({"Reduce" #Kind, mask.over(repeats), site}, fold_of(ReduceType::KIND), with_index,           \
+                          dst.place, view<kReducible>(src, 1, repeat_stride), work.place);                             \
     }
 EMULATOR_REDUCE(Sum, SUM)
 EMULATOR_REDUCE(Max, MAX)

@@ -1,0 +1,100 @@
+"""`tiledsl emulate`, on a program in two files that were saved on Windows."""
+
+import pytest
+
+from support.cli import tiledsl
+
+KERNEL = """\
+#pragma once
+#include "basic_api/kernel_basic_intf.h"
+// 把每个元素加倍
+template <int count>
+__global__ __vector__ void twice(GM_ADDR x) {
+    using namespace AscendC;
+    GlobalTensor<float> data;
+    data.SetGlobalBuffer((__gm__ float*)x);
+    LocalTensor<float> tile(TPosition::VECCALC, 0, count);
+    DataCopy(tile, data, count);
+    SetFlag<HardEvent::MTE2_V>(0);
+    WaitFlag<HardEvent::MTE2_V>(0);
+    Muls(tile, tile, 4.0f, count);
+    Muls(tile, tile, FACTOR, count);
+    PipeBarrier<PIPE_ALL>();
+    DataCopy(data, tile, count);
+}
+"""
+MAIN = """\
+#include "acl/acl.h"
+#include "twice.h"
+#include "twice.h"
+int main(int argc, char** argv) {
+    float values[8] = {21};
+    void* device;
+    aclrtSetDevice(0);
+    aclrtMalloc(&device, 32, ACL_MEM_MALLOC_HUGE_FIRST);
+    aclrtMemcpy(device, 32, values, 32, ACL_MEMCPY_HOST_TO_DEVICE);
+    twice<8><<<1, nullptr, nullptr>>>((uint8_t*)device);
+    aclrtSynchronizeDevice();
+    aclrtMemcpy(values, 32, device, 32, ACL_MEMCPY_DEVICE_TO_HOST);
+    printf("result %g\\n", values[0]);
+    return argc > 1 ? atoi(argv[1]) : 0;
+}
+"""
+
+
+@pytest.fixture
+def program(tmp_path):
+    folder = tmp_path / "我的 kernels"
+    folder.mkdir()
+    (folder / "twice.h").write_text(KERNEL, encoding="gbk", newline="\r\n")
+    (folder / "main.asc").write_text(MAIN, encoding="utf-16", newline="\r\n")
+    return folder / "main.asc"
+
+
+def emulate(path, *options):
+    return tiledsl("emulate", str(path), "--soc", "910b1", "-DFACTOR=0.5f", *options)
+
+
+def test_a_sound_program_passes(program):
+    done = emulate(program, "--json")
+    assert (done.status, done.json["passed"], done.json["counters"]["gm_read_bytes"]) == (0, True, 32)
+    assert "result 42" in done.err
+
+
+def test_a_race_fails_the_run_though_the_program_ignores_it(program):
+    done = emulate(program, "--no-auto-sync")
+    assert done.status == 1
+    assert f"{program.with_name('twice.h')}:13" in done.err
+    assert f"{program.with_name('twice.h')}:14" in done.err
+
+
+def test_the_programs_own_failure_is_passed_on(program):
+    done = emulate(program, "--", "3")
+    assert done.status == 1
+    assert "exited with status 3" in done.err
+
+
+@pytest.mark.parametrize(
+    ("source", "status", "message"),
+    [
+        ("\nvoid f() { AscendC::SoftMax(); }", 2, "main.asc:2: the emulator has no AscendC::SoftMax for NpuArch 2201"),
+        ("AscendC::Reg::MaskReg mask;", 2, "the emulator has no AscendC::Reg for NpuArch 2201"),
+        ('#include "lib/matmul_intf.h"', 2, "the header lib/matmul_intf.h was not found"),
+        ("", 2, "has no main function"),
+        ("int main() {}", 1, "no kernel ran"),
+        ("int main() { abort(); }", 1, "ended by a signal"),
+        ("int main() { for (volatile int i = 0;;) i = 0; }", 1, "stopped at its time limit"),
+    ],
+)
+def test_what_cannot_run_is_named(program, source, status, message):
+    program.write_text(source)
+    done = emulate(program, "--timeout", "1")
+    assert done.status == status
+    assert message in done.err
+
+
+@pytest.mark.parametrize(("option", "message"), [("-D1=2", "does not define a macro"), ("--timeout=0", "above 0")])
+def test_bad_options_are_refused(program, option, message):
+    done = emulate(program, option)
+    assert done.status == 2
+    assert message in done.err
