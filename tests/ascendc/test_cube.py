@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import tiledsl as td
+from support.tracing import trace
 from tiledsl import In, Out
 from tiledsl.dtypes import bf16, f8e4m3, f8e5m2, f16, f32, i8, i32
 
@@ -87,3 +88,23 @@ def test_narrowing_on_the_way_out_keeps_infinities(result):
     got = matmul(a, np.ones((1, 1), np.float32))
     with np.errstate(over="ignore"):
         np.testing.assert_array_equal(got.astype(np.float32), a.astype(result.numpy).astype(np.float32))
+
+
+def test_cube_cores_alone_meet_between_task_loops():
+    @td.kernel
+    def cubed(a: In[f32, M, M], square: td.Scratch[f32, M, M], c: Out[f32, M, M]):
+        for m, n in td.tasks(M, M):
+            acc = td.zeros(f32, m, n)
+            for k in td.steps(M):
+                acc += td.dot(a[m, k], a[k, n], over=k)
+            square[m, n] = acc
+        for m, n in td.tasks(M, M):
+            acc = td.zeros(f32, m, n)
+            for k in td.steps(M):
+                acc += td.dot(a[m, k], square[k, n], over=k)
+            c[m, n] = acc
+
+    a = operands(f32, 100, 1, 100)[0]
+    run = trace(cubed.options(schedule=SCHEDULE), a)
+    assert "__schedmode__(1) __global__ __mix__(1, 0)" in run.source
+    np.testing.assert_array_equal(run.result, a @ a @ a)

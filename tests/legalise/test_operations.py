@@ -1,4 +1,4 @@
-"""Every operation and cast in every dtype, on extreme and random values, against the meaning that the eager run uses."""
+"""Every operation and cast in every dtype, on extreme and random values, against the eager run's meaning."""
 
 import functools
 import math
