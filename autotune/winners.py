@@ -12,15 +12,15 @@ import math
 import os
 import warnings
 from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
 from tiledsl.codegen.problem import Problem
 from tiledsl.errors import InputError, Span
 from tiledsl.files import read_json, write_atomic
-from tiledsl.ir.core_verify import parts
 from tiledsl.home import data_dir
+from tiledsl.ir.core_verify import parts
 from tiledsl.runtime.cann import find_cann
 from tiledsl.schedule import Schedule
 
@@ -203,4 +203,4 @@ def _winner(row: Any, where: str) -> Winner:
         len(ends) == 2 and all(type(end) is int and 0 <= end < 2**63 for end in ends) for ends in shape.values()
     ):
         raise InputError(f"{where} has an invalid shape", _FIX)
-    return Winner(**row | {"shape": shape})
+    return replace(Winner(**row), shape=shape)

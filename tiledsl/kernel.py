@@ -20,6 +20,8 @@ from tiledsl.runtime.tensors import HostTensors, form_of, gather
 from tiledsl.schedule import Schedule
 
 if TYPE_CHECKING:
+    from tiledsl.autotune.result import Tuning
+    from tiledsl.autotune.workload import WorkloadTuning
     from tiledsl.codegen.explain import Explanation
     from tiledsl.codegen.gym import Export
     from tiledsl.ir import core
@@ -148,6 +150,28 @@ class Kernel:
             start = self._plan(problem)[0]  # the stored winner, unless it does not fit this shape
         scalars = self._parameters.given_scalars(arguments or {})
         return export(problem, start, load_costs(problem.chip, self._options.costs), arguments=scalars, **options)
+
+    def tune(
+        self, *tensors: Any, shape: Dims = None, dtype: object = None, arguments: Scalars = None, **options: Any
+    ) -> Tuning | WorkloadTuning:
+        """Searches the choices that the `schedule` option leaves open, checks the winner and stores it for calls.
+
+        `options` are `trials`, `seconds`, `seed`, `space`, `shapes`, `storage`, `workers`, `timeout`, `cold`, `fresh`,
+        `output` and `measurer`. If example inputs hold integers, which may be indices, the check runs on them.
+        """
+        from tiledsl.autotune.checking import Oracle, real_inputs
+        from tiledsl.autotune.run import autotune
+
+        inputs = real_inputs(self._definition.signature, self._parameters.name_tensors(tensors))
+        return autotune(
+            Oracle(self.fn, self._parameters.given_scalars(arguments or {}), inputs),
+            lambda dims: self._problem(tensors, dims, dtype, arguments),
+            _as_dims(shape),
+            choose_device(self._options.soc, self._options.device),
+            self._options.schedule or Schedule(),
+            self._options.costs,
+            **options,
+        )
 
     def torch_op(self, name: str) -> Any:
         """Registers the kernel as the `torch.library` custom op `namespace::name`, and returns the op."""

@@ -3,8 +3,8 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from support.cli import tiledsl
 
+from support.cli import tiledsl
 from tiledsl.profile.diagnose import bound_of
 
 REAL = Path(__file__).parents[2].parent / "shared" / "data" / "msprof"

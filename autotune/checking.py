@@ -1,0 +1,158 @@
+"""Runs candidates against the eager run: on a card at the real shape, on the emulator at a smaller one."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from tiledsl.autotune.prior import Candidate
+from tiledsl.codegen.problem import Problem
+from tiledsl.dtypes import DType, i32, i64
+from tiledsl.errors import CheckError, InputError
+from tiledsl.ir import core, tile
+from tiledsl.ir.expr import Call, Expr
+from tiledsl.language.signature import Signature, signature_of
+from tiledsl.language.symbols import DTypeVar
+from tiledsl.runtime.device import Device
+from tiledsl.runtime.executable import Executable, Staged
+from tiledsl.runtime.layout import Array
+from tiledsl.runtime.reference import Reference, make_reference
+from tiledsl.runtime.tensors import form_of, host_array
+from tiledsl.schedule import Schedule
+
+_MULTIPLES = (2, 3, 4, 5, 6, *(base << power for power in range(1, 24) for base in (4, 5, 6)))
+
+
+@dataclass(frozen=True, slots=True)
+class Oracle:
+    """The kernel's function, and the values that the user gave for it."""
+
+    fn: Callable[..., object]
+    arguments: Mapping[str, float] = field(default_factory=dict)
+    inputs: Mapping[str, Array] = field(default_factory=dict)
+
+    def reference(self, problem: Problem) -> Reference:
+        chosen = {tensor.name: tensor.dtype for tensor in problem.kernel.tensors}
+        tensors = signature_of(self.fn).tensors
+        dtypes: dict[str, DType] = {t.dtype.name: chosen[t.name] for t in tensors if isinstance(t.dtype, DTypeVar)}
+        return make_reference(self.fn, problem, dtypes, scalars=self.arguments, given=self.inputs)
+
+
+def real_inputs(signature: Signature, examples: Mapping[str, Any]) -> dict[str, Array]:
+    """The example inputs, if any holds integers wide enough to be indices: made-up ones may not be valid."""
+    inputs = {
+        each.name: examples[each.name] for each in signature.tensors if each.role != "out" and each.name in examples
+    }
+    if not any(form_of(name, tensor).dtype in (i32, i64) for name, tensor in inputs.items()):
+        return {}
+    return {
+        name: host_array(name, tensor.cpu() if hasattr(tensor, "cpu") else tensor) for name, tensor in inputs.items()
+    }
+
+
+class DeviceBench:
+    """One problem's inputs and expected outputs, and the device that runs candidates on them."""
+
+    def __init__(self, oracle: Oracle, problem: Problem, device: Device) -> None:
+        self._oracle, self._problem, self._device = oracle, problem, device
+        self._reference: Reference | None = None
+
+    def prepare(self) -> Reference:
+        self._reference = self._reference or self._oracle.reference(self._problem)
+        return self._reference
+
+    def stage(self, candidate: Candidate) -> Staged:
+        return Executable(candidate.program, self._device).stage(self.prepare().case)
+
+    def check(self, outputs: Mapping[str, Array]) -> None:
+        comparison = self.prepare().compare(outputs)
+        if not comparison.passed:
+            raise CheckError(str(comparison))
+
+
+def check_on_emulator(oracle: Oracle, candidate: Candidate) -> dict[str, int]:
+    """Runs the candidate's own program under the emulator's checks, and gives the shape at which it did."""
+    problem = candidate.problem
+    device = Device("emulator", problem.chip)
+    shape = dict(problem.shape) if oracle.inputs else small_shape(problem, candidate.schedule, candidate.program)
+    bench = DeviceBench(oracle, replace(problem, shape=shape), device)
+    try:
+        bench.prepare()
+    except (CheckError, InputError) as error:
+        if shape == problem.shape:
+            raise InputError(error.cause, error.fix, error.span) from None  # no other schedule would fare better
+        shape, bench = dict(problem.shape), DeviceBench(oracle, problem, device)  # its dims depend on each other
+    with bench.stage(candidate) as staged:
+        staged.run()
+        bench.check(staged.fetch())
+    return shape
+
+
+def small_shape(problem: Problem, schedule: Schedule, program: core.Program) -> dict[str, int]:
+    """A shape that meets the program's guards, has the same tails, and still takes each loop round its buffers.
+
+    Dims shrink one at a time, by whole tiles, and only those that some loop runs over.
+    """
+    shape = dict(problem.shape)
+    enough = max((channel.slots for channel in program.channels), default=1) + 1
+    wanted = [min(trips, enough) for trips in _trip_counts(program, {**shape, **problem.integers})]
+
+    def will_do(smaller: Mapping[str, int]) -> bool:
+        values = {**smaller, **problem.integers}
+        if not all(guard.evaluate(values) for guard in program.guards if guard.symbols() <= values.keys()):
+            return False
+        return all(trips >= least for trips, least in zip(_trip_counts(program, values), wanted, strict=True))
+
+    for dim in sorted(shape, key=lambda name: -shape[name]):
+        if period := _period(dim, problem.kernel, schedule):
+            sizes = (shape[dim] % period + period * count for count in _MULTIPLES)
+            fitting = (size for size in sizes if 0 < size < shape[dim] and will_do(shape | {dim: size}))
+            shape[dim] = next(fitting, shape[dim])
+    return shape
+
+
+def _period(dim: str, kernel: tile.Kernel, schedule: Schedule) -> int | None:
+    """The step by which a dim may change and leave every tail and every quotient of it as it is."""
+    axes = [axis for axis in tile.axes_of(kernel).values() if dim in axis.extent.symbols()]
+    if not axes or any(axis.kind == "whole" for axis in axes):
+        return None
+    sizes = [size for tensor in kernel.tensors for size in tensor.shape if dim in size.symbols()]
+    divisors = [divisor for size in (*sizes, *(axis.extent for axis in axes)) for divisor in _divisors(size)]
+    return math.lcm(*(schedule.tile.get(axis.knob, 1) for axis in axes), *divisors)
+
+
+def _divisors(size: Expr) -> Iterator[int]:
+    for atom, _ in size.terms:
+        if isinstance(atom, Call) and atom.op in ("floordiv", "mod") and atom.args[1].value:
+            yield abs(atom.args[1].const)
+
+
+def _trip_counts(program: core.Program, known: Mapping[str, int]) -> list[int]:
+    """How often each loop runs on the first core, in the first or the last trip of those around it, whichever is more.
+
+    What comes from data counts as 0.
+    """
+
+    def follow(body: core.Body, values: _Zeros, last: bool) -> Iterator[int]:
+        for stmt in body:
+            if isinstance(stmt, core.Let):
+                values[stmt.name] = stmt.value.evaluate(values)
+            elif isinstance(stmt, core.Loop):
+                start, stop, step = (each.evaluate(values) for each in (stmt.start, stmt.stop, stmt.step))
+                trips = range(start, stop, max(step, 1))
+                values[stmt.var] = trips[-1] if trips and last else start
+                yield len(trips)
+            for inner in core.bodies(stmt):
+                yield from follow(inner, values, last)
+
+    values = _Zeros(known)
+    values[core.CORES] = program.blocks.evaluate(values)
+    first, last = (list(follow(program.body, _Zeros(values), last)) for last in (False, True))
+    return list(map(max, first, last))
+
+
+class _Zeros(dict[str, int]):
+    def __missing__(self, name: str) -> int:
+        return 0

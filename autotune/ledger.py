@@ -1,0 +1,193 @@
+"""One worker's view of a shared Optuna study: which schedules are taken, by whom, and how they ended.
+
+A worker claims a schedule by creating a running trial for it. The database numbers trials in the order of their
+commits, so whoever then finds an earlier claim on the same program withdraws, and nothing is measured twice.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import socket
+import threading
+import time
+import uuid
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import optuna
+from filelock import FileLock, Timeout
+from optuna.distributions import CategoricalDistribution
+from optuna.storages import BaseStorage
+from optuna.trial import FrozenTrial, TrialState
+
+from tiledsl.autotune.prior import Candidate
+from tiledsl.autotune.space import USUAL, Point, Space
+from tiledsl.errors import InputError
+from tiledsl.home import data_dir
+
+VERSION = 1
+BEAT_S = 5.0
+GRACE_S = 60.0  # a worker on another machine is dead after this long without a beat
+
+# These did not test their schedule, so they use no budget and it may be tried again.
+VOID = ("withdrawn", "interrupted", "lost")
+
+
+@dataclass(frozen=True, slots=True)
+class Trial:
+    """`status` is `running`, `ok`, `wrong`, `failed`, `crashed`, `timeout`, or one of `VOID`."""
+
+    number: int
+    point: Point
+    schedule: str
+    fingerprint: str
+    estimate_us: float
+    pipes: tuple[float, ...]
+    status: str
+    cause: str = ""
+    time_us: float | None = None
+
+    @property
+    def counts(self) -> bool:
+        return self.status not in VOID
+
+
+class Ledger:
+    """Use it in a `with`: for that long, a lock file tells others on this machine that the worker is alive."""
+
+    def __init__(self, storage: BaseStorage, name: str, space: Space) -> None:
+        self._storage, self._space = storage, space
+        self._study = optuna.create_study(storage=storage, study_name=name, direction="minimize", load_if_exists=True)
+        self._id = storage.get_study_id_from_name(name)
+        self._worker = f"{socket.gethostname()}-{uuid.uuid4().hex[:12]}"
+        self._alive = FileLock(_lock_file(self._worker), thread_local=False)
+        self._finished: dict[int, Trial] = {}
+        self._beats: dict[int, tuple[object, float]] = {}
+        if (version := self.recall("version")) is None:
+            self.remember("version", VERSION)
+        elif version > VERSION:
+            raise InputError(f"the study {name} has version {version}, newer than {VERSION}", "upgrade tiledsl")
+
+    def __enter__(self) -> Ledger:
+        Path(self._alive.lock_file).parent.mkdir(parents=True, exist_ok=True)
+        self._alive.acquire()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        Path(self._alive.lock_file).unlink(missing_ok=True)
+        self._alive.release()
+
+    def recall(self, key: str) -> Any:
+        return self._study.user_attrs.get(key)
+
+    def remember(self, key: str, value: object) -> None:
+        self._study.set_user_attr(key, value)
+
+    def trials(self) -> list[Trial]:
+        """Every trial in order. Those of dead workers are closed as `lost`."""
+        found = []
+        for frozen in self._storage.get_all_trials(self._id, deepcopy=False):
+            trial = self._finished.get(frozen.number)
+            if trial is None and "fingerprint" in frozen.user_attrs:  # others come from optuna-dashboard
+                trial = self._read(frozen)
+                if trial.status != "running":
+                    self._finished[frozen.number] = trial
+                elif self._is_dead(frozen):
+                    self.fail(trial, "lost", f"its worker, {frozen.user_attrs['worker']}, died")
+            if trial is not None:
+                found.append(trial)
+        return found
+
+    def claim(self, point: Point, candidate: Candidate, total: int) -> Trial | None:
+        """A running trial; None if another worker has this program, or has taken the last of `total` trials."""
+
+        def is_open(earlier: list[Trial]) -> bool:
+            taken = [trial.fingerprint for trial in earlier if trial.counts]
+            return len(taken) < total and candidate.fingerprint not in taken
+
+        if not is_open(self.trials()):
+            return None
+        labels = self._space.varied()
+        params = {name: label for name, label in self._space.params(point).items() if label != USUAL}  # fewer rows
+        template = optuna.trial.create_trial(
+            state=TrialState.RUNNING,
+            params=params,
+            distributions={name: CategoricalDistribution(labels[name]) for name in params},
+            user_attrs={
+                "schedule": str(candidate.schedule),
+                "fingerprint": candidate.fingerprint,
+                "model": [candidate.estimate_us, *candidate.pipes],
+                "worker": self._worker,
+            },
+        )
+        number = self._storage.get_trial_number_from_id(self._storage.create_new_trial(self._id, template))
+        trials = self.trials()
+        ours = next(trial for trial in trials if trial.number == number)
+        if is_open([trial for trial in trials if trial.number < number]):
+            return ours
+        self.fail(ours, "withdrawn", "another worker was first")
+        return None
+
+    @contextlib.contextmanager
+    def beating(self, trial: Trial) -> Iterator[None]:
+        """Shows workers on other machines that a long trial is still alive."""
+        done = threading.Event()
+
+        def beat() -> None:
+            while not done.wait(BEAT_S):
+                with contextlib.suppress(Exception):  # the worker meets any fault of the database itself
+                    self._storage.set_trial_user_attr(self._trial_id(trial), "beat", time.time())
+
+        thread = threading.Thread(target=beat, daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            done.set()
+            thread.join()
+
+    def complete(self, trial: Trial, time_us: float) -> None:
+        with contextlib.suppress(optuna.exceptions.UpdateFinishedTrialError):  # we were taken for dead
+            self._storage.set_trial_state_values(self._trial_id(trial), TrialState.COMPLETE, [time_us])
+
+    def fail(self, trial: Trial, status: str, cause: str) -> None:
+        with contextlib.suppress(optuna.exceptions.UpdateFinishedTrialError):
+            self._storage.set_trial_user_attr(self._trial_id(trial), "failure", [status, cause])
+            self._storage.set_trial_state_values(self._trial_id(trial), TrialState.FAIL)
+
+    def _trial_id(self, trial: Trial) -> int:
+        return self._storage.get_trial_id_from_study_id_trial_number(self._id, trial.number)
+
+    def _read(self, frozen: FrozenTrial) -> Trial:
+        attributes: Mapping[str, Any] = frozen.user_attrs
+        status, cause = ("ok" if frozen.state == TrialState.COMPLETE else "running"), ""
+        if frozen.state in (TrialState.FAIL, TrialState.PRUNED):
+            status, cause = attributes.get("failure", ("lost", "it was ended from outside"))
+        estimate_us, *pipes = attributes["model"]
+        point = self._space.point_of(frozen.params)
+        schedule, fingerprint = attributes["schedule"], attributes["fingerprint"]
+        return Trial(
+            frozen.number, point, schedule, fingerprint, estimate_us, tuple(pipes), status, cause, frozen.value
+        )
+
+    def _is_dead(self, frozen: FrozenTrial) -> bool:
+        """By its lock file if it ran here; otherwise by our own clock, since machines' clocks differ."""
+        worker, beat = frozen.user_attrs["worker"], frozen.user_attrs.get("beat")
+        if worker == self._worker:
+            return False
+        if _lock_file(worker).exists() and worker.startswith(f"{socket.gethostname()}-"):
+            try:
+                with FileLock(_lock_file(worker), timeout=0):
+                    return True
+            except Timeout:
+                return False
+        last, since = self._beats.setdefault(frozen.number, (beat, time.monotonic()))
+        if beat != last:
+            self._beats[frozen.number] = beat, time.monotonic()
+        return beat == last and time.monotonic() - since > GRACE_S
+
+
+def _lock_file(worker: str) -> Path:
+    return data_dir() / "locks" / f"worker-{worker[-12:].encode().hex()}.lock"

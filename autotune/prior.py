@@ -1,0 +1,198 @@
+"""What the roofline and the cost model think of a space, found a few schedules at a time.
+
+Lowering and pricing cost milliseconds and no trial. They weed out illegal and duplicate schedules, and rank the rest.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import heapq
+import math
+import random
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+from tiledsl.autotune.space import Point, Space, changes, moved
+from tiledsl.codegen.cost import Costs, estimate, roofline
+from tiledsl.codegen.cost.pricing import PIPE_NAMES
+from tiledsl.codegen.lower import lower
+from tiledsl.codegen.problem import Problem
+from tiledsl.errors import InputError, KernelError
+from tiledsl.ir import core
+from tiledsl.ir.expr import const
+from tiledsl.schedule import Schedule
+
+_BYTES_A_CYCLE = 512  # more than any block moves, so that a floor from it is safe
+_PRUNING_MARGIN = 2.0  # a schedule is dropped when even its floor is this many times the default's estimate
+_JUMP_SHARE = 0.25
+_LISTED_SIZE = 20_000  # a space up to this size is listed, so that the search knows when it has seen everything
+_PATIENCE = 400
+_STRIDE, _FLAT_STRIDES, _MOST_STRIDES = 10, 10, 35
+
+
+@dataclass(frozen=True, slots=True)
+class Candidate:
+    """A legal schedule. Those with one `fingerprint` give the same program. `pipes` is each pipe's estimated share."""
+
+    problem: Problem
+    schedule: Schedule
+    fingerprint: str
+    estimate_us: float
+    pipes: tuple[float, ...]
+    lowered_for: Problem | None = None  # another shape, whose program also serves this one
+
+    @property
+    def program(self) -> core.Program:
+        """Lowered afresh: a search holds thousands of candidates."""
+        return lower(self.lowered_for or self.problem, self.schedule)
+
+
+@dataclass(frozen=True, slots=True)
+class Rejection:
+    """A schedule that cost no trial. `status` is `illegal`, `duplicate` or `pruned`."""
+
+    schedule: str
+    status: str
+    cause: str
+
+
+def appraise(
+    problem: Problem, schedule: Schedule, costs: Costs, lowered_for: Problem | None = None
+) -> Candidate | Rejection:
+    try:
+        program = lower(lowered_for or problem, schedule)
+    except (InputError, KernelError) as error:
+        return Rejection(str(schedule), "illegal", error.cause)
+    priced = estimate(program, problem, costs)
+    essence = replace(program, schedule="", notes=(), blocks=const(priced.blocks))
+    fingerprint = hashlib.sha256(repr(essence).encode(errors="replace")).hexdigest()[:16]
+    shares = priced.ratios
+    pipes = tuple(round(shares.get(name, 0.0), 3) for name in PIPE_NAMES.values())
+    return Candidate(problem, schedule, fingerprint, priced.time_us, pipes, lowered_for)
+
+
+class Prior:
+    """The points priced so far. `candidates` holds one for each distinct program, and starts with `default`."""
+
+    def __init__(
+        self,
+        space: Space,
+        default: Point,
+        costs: Costs,
+        seed: int,
+        appraiser: Callable[[Problem, Schedule, Costs], Candidate | Rejection] = appraise,
+    ) -> None:
+        self.space, self.default = space, default
+        self.candidates: dict[Point, Candidate] = {}
+        self.rejections: list[Rejection] = []
+        self._costs, self._appraise, self._rng = costs, appraiser, random.Random(seed)
+        self._roof = roofline(space.problem, costs)
+        self._seen: dict[Point, Point | None] = {}  # to the candidate that stands for it
+        self._by_schedule: dict[Schedule, Point | None] = {}
+        self._by_program: dict[str, Point] = {}
+        self._frontier: list[tuple[float, int, Point]] = []
+        self._unvisited: dict[Point, list[Point]] = {}
+        self._rest = self._all_points()
+        self.visit(default)
+
+    def visit(self, point: Point) -> Point | None:
+        """Prices a point. Gives the candidate that has its program, or None if it was rejected."""
+        if point not in self._seen:
+            schedule = self.space.schedule(point)
+            if schedule not in self._by_schedule:
+                self._by_schedule[schedule] = self._admit(point, schedule)
+            self._seen[point] = self._by_schedule[schedule]
+        return self._seen[point]
+
+    def rank(self, point: Point) -> tuple[float, int, Point]:
+        """Sorts by estimate; among equals, the fewer changes from the default the better."""
+        return float(f"{self.candidates[point].estimate_us:.5g}"), changes(point, self.default), point
+
+    def explore(self, count: int) -> None:
+        """Prices `count` more schedules: mostly neighbours of the best so far, and now and then a jump."""
+        goal = len(self._by_schedule) + count
+        for _ in range(20 * count):
+            if len(self._by_schedule) >= goal:
+                return
+            while self._frontier and not self._neighbours_left(self._frontier[0][2]):
+                heapq.heappop(self._frontier)
+            if self._frontier and self._rng.random() > _JUMP_SHARE:
+                self.visit(self._neighbours_left(self._frontier[0][2]).pop())
+            else:
+                self.visit(self._jump())
+
+    def descend(self) -> None:
+        """Explores until the best estimate stops improving."""
+        bests: list[float] = []
+        while len(bests) < _MOST_STRIDES and (
+            len(bests) <= _FLAT_STRIDES or bests[-1] < 0.995 * bests[-1 - _FLAT_STRIDES]
+        ):
+            self.explore(_STRIDE)
+            bests.append(min(each.estimate_us for each in self.candidates.values()))
+
+    def explore_around(self, point: Point, count: int) -> None:
+        """Prices up to `count` neighbours of a point, whatever the model thinks of it."""
+        for _ in range(count):
+            if left := self._neighbours_left(point):
+                self.visit(left.pop())
+
+    def find_another(self) -> bool:
+        """Looks anywhere for one more candidate. False means that there is none, or none that chance can find."""
+        known = len(self.candidates)
+        self.explore(10)
+        while len(self.candidates) == known and (point := next(self._rest, None)) is not None:
+            self.visit(point)
+        if len(self.candidates) > known and self.space.size > _LISTED_SIZE:
+            self._rest = self._all_points()
+        return len(self.candidates) > known
+
+    def _all_points(self) -> Iterator[Point]:
+        if self.space.size <= _LISTED_SIZE:
+            yield from self.space.everything()
+        else:
+            yield from (self._jump() for _ in range(_PATIENCE))
+
+    def _neighbours_left(self, point: Point) -> list[Point]:
+        if point not in self._unvisited:
+            self._unvisited[point] = self.space.neighbours(point)
+            self._rng.shuffle(self._unvisited[point])
+        left = self._unvisited[point]
+        while left and left[-1] in self._seen:
+            left.pop()
+        return left
+
+    def _jump(self) -> Point:
+        """A good point with a few knobs set at random, tiles more often than others."""
+        point = self._frontier[0][2] if self._frontier and self._rng.random() < 0.7 else self.default
+        for at, knob in enumerate(self.space.knobs):
+            shapes_work = knob.name.startswith(("tile ", "split ", "reuse"))
+            if self._rng.random() < (0.5 if shapes_work else 1 / len(point)):
+                point = moved(point, at, self._rng.randrange(len(knob.values)))
+        return point
+
+    def _admit(self, point: Point, schedule: Schedule) -> Point | None:
+        found = self._pruned(schedule) or self._appraise(self.space.problem, schedule, self._costs)
+        if isinstance(found, Rejection):
+            self.rejections.append(found)
+            return None
+        first = self._by_program.setdefault(found.fingerprint, point)
+        if first != point:
+            cause = f"the same program as {self.candidates[first].schedule}"
+            self.rejections.append(Rejection(str(schedule), "duplicate", cause))
+        else:
+            self.candidates[point] = found
+            heapq.heappush(self._frontier, self.rank(point))
+        return first
+
+    def _pruned(self, schedule: Schedule) -> Rejection | None:
+        """The roofline of the cores that a schedule can keep busy needs no lowering."""
+        if self.default not in self.candidates:
+            return None
+        facts, chip, roof = self.space.facts, self.space.problem.chip, self._roof.ini
+        tasks = facts.task_count(schedule.tile) * math.prod(schedule.split.values())
+        busy = max(min(schedule.cores or facts.cores, tasks), 1)
+        memory_us = self._roof.bytes / (busy * _BYTES_A_CYCLE * chip.cube_mhz)
+        floor_us = max(memory_us, max(roof.cube_us, roof.vector_us) * facts.cores / busy)
+        if floor_us <= _PRUNING_MARGIN * self.candidates[self.default].estimate_us:
+            return None
+        return Rejection(str(schedule), "pruned", f"its roofline on {busy} busy cores is {floor_us:.1f} us")

@@ -1,0 +1,101 @@
+"""What a tuning gives back."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from tiledsl.autotune.finals import Verdict
+from tiledsl.autotune.ledger import Trial
+from tiledsl.autotune.prior import Rejection
+from tiledsl.codegen.problem import Problem
+from tiledsl.schedule import Schedule
+
+
+@dataclass(frozen=True, slots=True)
+class Timed:
+    """`kind` is `estimated` or `measured`. Only a default that failed has no time."""
+
+    schedule: Schedule
+    time_us: float | None
+    kind: str
+
+    def as_dict(self) -> dict[str, object]:
+        return {"schedule": str(self.schedule), "time_us": self.time_us, "kind": self.kind}
+
+    def __str__(self) -> str:
+        return f"{'failed' if self.time_us is None else f'{self.time_us:,.2f} us, {self.kind}':24}  {self.schedule}"
+
+
+@dataclass(frozen=True, slots=True)
+class Tuning:
+    """`rejections` holds the schedules that this run looked at and gave no trial. `stopped` says why it ended."""
+
+    problem: Problem = field(repr=False)
+    best: Timed
+    default: Timed
+    verdict: Verdict = field(repr=False)
+    all_trials: tuple[Trial, ...] = field(repr=False)
+    rejections: tuple[Rejection, ...] = field(repr=False)
+    stopped: str
+    study: str
+    space: str = field(repr=False)
+
+    @property
+    def history(self) -> list[Trial]:
+        """The finished trials, as they stood after the finals."""
+        found = []
+        for trial in self.all_trials:
+            if trial.schedule in self.verdict.disqualified and trial.status == "ok":
+                status, cause = self.verdict.disqualified[trial.schedule]
+                found.append(replace(trial, status=status, cause=cause, time_us=None))
+            elif trial.counts and trial.status != "running":
+                found.append(trial)
+        return found
+
+    @property
+    def trials(self) -> int:
+        return len(self.history)
+
+    @property
+    def checked_shape(self) -> dict[str, int] | None:
+        """Where the winner was run and agreed with the eager run; None if this machine cannot run kernels."""
+        return self.verdict.checked_shape
+
+    @property
+    def statuses(self) -> dict[str, int]:
+        return dict(Counter([trial.status for trial in self.history] + [each.status for each in self.rejections]))
+
+    def as_dict(self) -> dict[str, object]:
+        failures = [trial for trial in self.history if trial.cause]
+        return {
+            "kernel": self.problem.kernel.name,
+            "soc": self.problem.chip.name,
+            "shape": dict(self.problem.shape),
+            "best": self.best.as_dict(),
+            "default": self.default.as_dict(),
+            "trials": self.trials,
+            "checked_shape": self.checked_shape,
+            "verdict": self.verdict.remark,
+            "stopped": self.stopped,
+            "statuses": self.statuses,
+            "failures": [{"schedule": each.schedule, "status": each.status, "cause": each.cause} for each in failures],
+            "study": self.study,
+        }
+
+    def __str__(self) -> str:
+        problem, checked = self.problem, self.checked_shape
+        rows = {
+            "default": str(self.default),
+            "best": str(self.best),
+            "verdict": self.verdict.remark,
+            "checked": "no" if checked is None else f"agrees with the eager run at {shape_text(checked)}",
+            "search": f"{self.stopped} ({', '.join(f'{count} {name}' for name, count in self.statuses.items())})",
+        }
+        title = f"{problem.kernel.name} at {shape_text(problem.shape)} on {problem.chip.name}"
+        return "\n".join([title, *(f"  {name:8} {text}" for name, text in rows.items())])
+
+
+def shape_text(shape: Mapping[str, int]) -> str:
+    return ",".join(f"{dim}={size}" for dim, size in shape.items()) or "its fixed shape"

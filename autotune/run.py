@@ -1,0 +1,77 @@
+"""What `Kernel.tune` and `tiledsl autotune` both do: tune one shape or many, and write the record."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from tiledsl.autotune import winners
+from tiledsl.autotune.checking import Oracle
+from tiledsl.autotune.result import Tuning
+from tiledsl.autotune.search import Progress
+from tiledsl.autotune.shapes import collect, listed_entries, read_shapes
+from tiledsl.autotune.tuning import Settings, tune
+from tiledsl.autotune.workload import WorkloadTuning, tune_workload
+from tiledsl.codegen.cost import load_costs
+from tiledsl.codegen.problem import Problem
+from tiledsl.errors import InputError
+from tiledsl.files import StrPath
+from tiledsl.language.signature import signature_of
+from tiledsl.runtime.device import Device
+from tiledsl.schedule import Schedule
+from tiledsl.schedule_text import suggestion
+
+
+def autotune(
+    oracle: Oracle,
+    problem_at: Callable[[Mapping[str, int]], Problem],
+    shape: Mapping[str, int],
+    device: Device,
+    pinned: Schedule,
+    costs: StrPath | None,
+    *,
+    shapes: StrPath | Sequence[Mapping[str, float]] | None = None,
+    output: StrPath | None = None,
+    progress: Progress | None = None,
+    **options: Any,
+) -> Tuning | WorkloadTuning:
+    """`options` are the fields of `Settings`. With `shapes`, `shape` holds the dims that they leave out."""
+    known = [each.name for each in fields(Settings)]
+    if unknown := options.keys() - set(known):
+        raise InputError(f"tuning has no option {min(unknown)}", suggestion(min(unknown), [*known, "shapes", "output"]))
+    settings, table = Settings(**options), load_costs(device.chip, costs)
+    _refuse_early(oracle, output)
+    result: Tuning | WorkloadTuning
+    if shapes is None:
+        result = tune(problem_at(shape), pinned, table, oracle, device, settings, progress)
+    else:
+        if oracle.inputs:
+            raise InputError("--inputs fixes the shape, so it cannot go with --shapes", "leave out one of them")
+        dims = signature_of(oracle.fn).dims
+        if isinstance(shapes, str | os.PathLike):
+            entries = read_shapes(shapes, dims, shape)
+        else:
+            entries = collect(listed_entries(shapes, dims, "shapes"), dims, shape, "shapes")
+        problems = [(problem_at(entry.shape), entry) for entry in entries]
+        result = tune_workload(problems, pinned, table, oracle, device, settings, progress)
+    if output is not None:
+        from tiledsl.autotune.record import write_record
+
+        write_record(result, table, Path(output))
+    return result
+
+
+def _refuse_early(oracle: Oracle, output: StrPath | None) -> None:
+    """What would otherwise fail only after the search."""
+    for argument in signature_of(oracle.fn).arguments:
+        if argument.default is None and argument.name not in oracle.arguments:
+            cause = f"{argument.name} has no default, and the winner cannot be checked without it"
+            raise InputError(cause, f"give a value, as in --arg {argument.name}=1")
+    winners.read(winners.path())
+    if output is not None:
+        existing = next(each for each in (Path(output).absolute(), *Path(output).absolute().parents) if each.exists())
+        if not (existing.is_dir() and os.access(existing, os.W_OK)):
+            raise InputError(f"cannot write the record under {existing}", "give -o a folder that you may write to")

@@ -1,0 +1,290 @@
+"""Tunes one problem from end to end: the space, the study, its workers, the finals and the stored winner."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import math
+import numbers
+import time
+from collections.abc import Iterator, Mapping
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from sqlalchemy.engine import URL
+
+from tiledsl.autotune import cards, winners
+from tiledsl.autotune.checking import DeviceBench, Oracle, check_on_emulator
+from tiledsl.autotune.child import Child, ChildDied
+from tiledsl.autotune.finals import Finals, Verdict
+from tiledsl.autotune.ledger import Ledger, Trial
+from tiledsl.autotune.measure import CardMeasurer, Isolated, Measurer, ModelMeasurer
+from tiledsl.autotune.narrowing import parse_space
+from tiledsl.autotune.prior import Candidate, Prior, Rejection
+from tiledsl.autotune.result import Timed, Tuning
+from tiledsl.autotune.sampler import Sampler
+from tiledsl.autotune.search import Budget, Progress, search
+from tiledsl.autotune.space import Knob, Point, Space, choices_of, schedule_of
+from tiledsl.autotune.storage import open_storage, shown, storage_url
+from tiledsl.codegen.choose import choose
+from tiledsl.codegen.cost import Costs, estimate, roofline
+from tiledsl.codegen.problem import Problem
+from tiledsl.errors import InputError, ScheduleError, ToolchainError
+from tiledsl.ir import core
+from tiledsl.runtime.build import CompileError
+from tiledsl.runtime.cache import digest
+from tiledsl.runtime.device import Device
+from tiledsl.schedule import Schedule
+
+USUAL_TRIALS = 50
+MOST_TRIALS = 100_000
+MOST_WORKERS = 64
+CARD_TIMEOUT_S = 180.0
+_WARM_STARTS = 3
+_NARROWED_DEFAULTS = 200
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    """The options of `Kernel.tune` and `tiledsl autotune`. `seconds` limits the search, and `timeout` one trial."""
+
+    trials: int | None = None
+    seconds: float | None = None
+    seed: int = 0
+    space: str = ""
+    storage: str | None = None
+    workers: int = 1
+    measurer: Measurer | None = None
+    timeout: float | None = None
+    cold: bool = False
+    fresh: bool = False
+
+    def __post_init__(self) -> None:
+        for name, least, most in (("trials", 1, MOST_TRIALS), ("workers", 1, MOST_WORKERS), ("seed", 0, 2**32 - 1)):
+            value = getattr(self, name)
+            if not (isinstance(value, numbers.Integral) and least <= int(value) <= most) and (name, value) != (
+                "trials",
+                None,
+            ):
+                raise InputError(f"{name} is {value!r}", f"give a whole number from {least} to {most:,}")
+        for name in ("seconds", "timeout"):
+            value = getattr(self, name)
+            if value is not None and not (isinstance(value, numbers.Real) and 0 < float(value) <= 1e6):
+                raise InputError(f"{name} is {value!r}", "give a positive number of seconds, up to a million")
+        kind = getattr(self.measurer, "kind", None)
+        if self.measurer is not None and not (kind in ("estimated", "measured") and hasattr(self.measurer, "measure")):
+            fix = "give an object with `kind`, 'estimated' or 'measured', and a method `measure(candidate)`"
+            raise InputError(f"{self.measurer!r} is not a measurer", fix)
+
+
+@dataclass(frozen=True, slots=True)
+class Worker:
+    """All that one worker needs. It may be sent to another process."""
+
+    space: Space
+    default: Point
+    warm: tuple[Point, ...]
+    costs: Costs
+    url: URL
+    study: str
+    budget: Budget
+    seed: int
+    measurer: Measurer
+    timeout: float | None
+
+    def run(self, progress: Progress | None = None) -> tuple[str, list[Rejection]]:
+        """Why the search stopped, and the schedules that it rejected without a trial."""
+        prior = Prior(self.space, self.default, self.costs, self.seed)
+        sampler = Sampler(prior, self.warm, not isinstance(self.measurer, ModelMeasurer), self.seed)
+        with (
+            open_storage(self.url) as storage,
+            Ledger(storage, self.study, self.space) as ledger,
+            guarded(self.measurer, self.timeout) as measurer,
+        ):
+            return search(ledger, sampler, measurer, self.budget, progress), prior.rejections
+
+
+def tune(
+    problem: Problem,
+    pinned: Schedule,
+    costs: Costs,
+    oracle: Oracle,
+    device: Device,
+    settings: Settings,
+    progress: Progress | None = None,
+) -> Tuning:
+    """Searches, checks the winner and stores it. The same arguments again resume the same study."""
+    space, default = make_space(problem, pinned, settings.space, costs)
+    with measurers(problem, oracle, device, settings) as each:
+        on_card = isinstance(each[0], CardMeasurer)
+        first = Worker(
+            space=space,
+            default=default,
+            warm=tuple(space.nearest(schedule) for schedule in winners.neighbours(problem, _WARM_STARTS)),
+            costs=costs,
+            url=storage_url(settings.storage),
+            study=_study_name(space, default, costs, oracle, each[0], settings.seed),
+            budget=_budget(space, default, costs, settings),
+            seed=settings.seed,
+            measurer=each[0],
+            timeout=settings.timeout,
+        )
+        workers = [replace(first, measurer=measurer, seed=settings.seed + at) for at, measurer in enumerate(each)]
+        with open_storage(first.url) as storage:
+            if settings.fresh:
+                with contextlib.suppress(KeyError):
+                    storage.delete_study(storage.get_study_id_from_name(first.study))
+            ledger = Ledger(storage, first.study, space)
+            stopped, rejections = first.run(progress) if len(each) == 1 else _share(workers, ledger, progress)
+            trials = ledger.trials()
+            verdict = _verdict(first, ledger, trials, None if on_card else oracle)
+    kind = first.measurer.kind
+    best = Timed(Schedule.parse(verdict.schedule), verdict.time_us, kind)
+    if verdict.checked_shape is not None:
+        winners.store([winners.winner_of(problem, best.schedule, kind, best.time_us)])
+    baseline = Timed(space.schedule(default), verdict.default_us, kind)
+    source = f"{first.study} in {shown(first.url)}"
+    return Tuning(problem, best, baseline, verdict, tuple(trials), tuple(rejections), stopped, source, str(space))
+
+
+def make_space(problem: Problem, pinned: Schedule, narrowing: str, costs: Costs) -> tuple[Space, Point]:
+    """The space, and the point in it that is the compiler's own choice, or the nearest that the user allows."""
+    narrowed = parse_space(narrowing)
+    if twice := narrowed.keys() & choices_of(pinned).keys():
+        raise InputError(f"`{min(twice)}` is in both the schedule and the space", "leave it out of one")
+    default, program = _default(problem, pinned, narrowed, costs)
+    if not estimate(program, problem, costs).blocks:
+        raise InputError("at this shape the kernel has no work, so there is nothing to tune", "give dims above 0")
+    space = Space(problem, pinned, narrowed, also=[default])
+    return space, space.nearest(default)
+
+
+def _default(
+    problem: Problem, pinned: Schedule, narrowed: Mapping[str, list[Any]], costs: Costs
+) -> tuple[Schedule, core.Program]:
+    if not narrowed:
+        return choose(problem, pinned, costs)
+    Space(problem, pinned, narrowed)  # refuses names that the kernel lacks
+    wishes = {}
+    with contextlib.suppress(ScheduleError):
+        wishes = choices_of(choose(problem, pinned, costs)[0])
+    knobs = [Knob(name, tuple(values)) for name, values in narrowed.items()]
+    orders = [[knob.values[at] for at in knob.nearest(wishes.get(knob.name, 1))] for knob in knobs]
+    smallest = [min(order) if knob.ordered else order[0] for knob, order in zip(knobs, orders, strict=True)]
+    for values in (*itertools.islice(itertools.product(*orders), _NARROWED_DEFAULTS), smallest):
+        try:
+            return choose(problem, pinned | schedule_of(dict(zip(narrowed, values, strict=True))), costs)
+        except ScheduleError as error:
+            last = error
+    raise ScheduleError(f"no schedule in the space is legal: {last.cause}", last.fix)
+
+
+@contextlib.contextmanager
+def measurers(problem: Problem, oracle: Oracle, device: Device, settings: Settings) -> Iterator[list[Measurer]]:
+    """One for each worker: the user's, else a card each, else the model."""
+    if settings.measurer is not None or device.kind != "npu":
+        if settings.cold:
+            raise InputError("a cold L2 is a way to time on a card, and none is in use", "leave out --cold")
+        yield [settings.measurer or ModelMeasurer()] * settings.workers
+        return
+    name = f"card, {'cold' if settings.cold else 'warm'} L2"
+    with cards.reserve(device, settings.workers) as reserved:
+        yield [CardMeasurer(DeviceBench(oracle, problem, card), settings.cold, name) for card in reserved]
+
+
+@contextlib.contextmanager
+def guarded(measurer: Measurer, timeout: float | None) -> Iterator[Measurer]:
+    """A card is always driven from a worker process; a user's measurer, if there is a `timeout`."""
+    if isinstance(measurer, CardMeasurer) or (timeout and not isinstance(measurer, ModelMeasurer)):
+        with contextlib.closing(Isolated(measurer, timeout or CARD_TIMEOUT_S)) as isolated:
+            yield isolated
+    else:
+        yield measurer
+
+
+def _study_name(space: Space, default: Point, costs: Costs, oracle: Oracle, measurer: Measurer, seed: int) -> str:
+    """Readable, with a hash of everything that a time depends on."""
+    problem = space.problem
+    shape = ",".join(f"{dim}={size}" for dim, size in problem.shape.items())
+    inputs = [
+        digest([name, str(array.shape), array.tobytes()[: 1 << 20].hex()]) for name, array in oracle.inputs.items()
+    ]
+    identity = [
+        winners.ir_digest(problem),
+        winners.toolchain(measurer.kind),
+        replace(problem.chip, source="", path=None),
+        (shape, sorted(problem.integers.items()), inputs),
+        (str(space), str(space.schedule(default)), costs.digest, seed),
+        (type(measurer).__qualname__, getattr(measurer, "name", "")),
+    ]
+    readable = [problem.kernel.name[:100], shape[:200], problem.chip.name, measurer.kind]
+    return " ".join([*readable, digest(map(repr, identity))[:12]])
+
+
+def _budget(space: Space, default: Point, costs: Costs, settings: Settings) -> Budget:
+    deadline = time.time() + settings.seconds if settings.seconds else None
+    if settings.trials is not None:
+        return Budget(int(settings.trials), deadline)
+    problem = space.problem
+    roof = roofline(problem, costs)
+    launch_us = estimate(choose(problem, space.schedule(default), costs)[1], problem, costs).launch_us
+    is_a_floor = roof.attainable.bound != "memory" or roof.bytes > problem.chip.l2_bytes  # L2 can beat the memory roof
+    roof_us = roof.attainable.time_us + launch_us if is_a_floor else math.inf
+    return Budget(MOST_TRIALS if deadline else USUAL_TRIALS, deadline, roof_us)
+
+
+def _share(workers: list[Worker], ledger: Ledger, progress: Progress | None) -> tuple[str, list[Rejection]]:
+    """Runs each worker in a process. The others finish the work of one that dies."""
+    children = [Child(worker) for worker in workers]
+
+    def run(child: Child) -> tuple[str, list[Rejection]] | ChildDied:
+        with contextlib.closing(child):
+            try:
+                result: tuple[str, list[Rejection]] = child.call("run")
+            except ChildDied as death:
+                return death
+            return result
+
+    with ThreadPoolExecutor(len(children)) as pool:
+        futures = [pool.submit(run, child) for child in children]
+        try:
+            while (state := wait(futures, 0.25, FIRST_EXCEPTION)).not_done:
+                for future in state.done:
+                    future.result()
+                if progress:
+                    progress(ledger.trials())
+        finally:
+            while wait(futures, 0.01).not_done:
+                for child in children:
+                    child.kill()
+    results = [result for future in futures if not isinstance(result := future.result(), ChildDied)]
+    if not results:
+        raise ChildDied(f"every worker died: {futures[0].result()}", "run the same command again to resume")
+    rejections: Mapping[str, Rejection] = {each.schedule: each for _, found in results for each in found}
+    return results[0][0], list(rejections.values())
+
+
+def _verdict(worker: Worker, ledger: Ledger, trials: list[Trial], oracle: Oracle | None) -> Verdict:
+    """The study keeps its verdict, so that running a finished command again times nothing. Without an `oracle`, the
+    measurer has checked every result at the real shape."""
+    finished = sum(trial.counts and trial.status != "running" for trial in trials)
+    kept = ledger.recall("verdict")
+    if kept and kept["trials"] == finished and kept["verdict"]["checked_shape"] is not None:
+        return Verdict(**kept["verdict"])
+    unchecked = []
+
+    def check(candidate: Candidate) -> dict[str, int] | None:
+        try:
+            return check_on_emulator(oracle, candidate) if oracle else dict(candidate.problem.shape)
+        except CompileError:
+            raise
+        except ToolchainError as error:
+            unchecked.append(f"; NOT CHECKED, and so not stored: {error}")
+            return None
+
+    with guarded(worker.measurer, worker.timeout) as measurer:
+        verdict = Finals(worker.space, worker.costs, measurer, check).decide(trials, worker.default)
+    verdict.remark += "".join(unchecked)
+    ledger.remember("verdict", {"trials": finished, "verdict": asdict(verdict)})
+    return verdict

@@ -1,0 +1,147 @@
+import json
+import math
+import subprocess
+import sys
+
+import numpy as np
+import optuna
+import pytest
+
+from support import tuning
+from support.cli import tiledsl
+from support.lowering import problem_of, program_of
+from support.tracing import trace
+from support.tuning import Timer, add, only_tiles, row_sums
+from tiledsl.autotune import winners
+from tiledsl.autotune.checking import small_shape
+from tiledsl.autotune.narrowing import parse_space
+from tiledsl.autotune.prior import Prior
+from tiledsl.autotune.space import choices_of, schedule_of
+from tiledsl.autotune.tuning import make_space
+from tiledsl.codegen.cost import load_costs
+from tiledsl.errors import InputError
+from tiledsl.runtime.executable import admits
+from tiledsl.schedule import Order, Schedule
+
+TILES = "tile n=64|256|1024|4096|65536; cores 56"
+
+
+def test_the_command_from_end_to_end(tmp_path, tiledsl_home):
+    command = "autotune", f"{tuning.__file__}:row_sums", "--shape", "M=70,N=1000", "--trials", "6", "--json"
+    first = tiledsl(*command, "-o", str(tmp_path))
+    assert first.status == 0, first.err
+    result = first.json
+    assert (result["trials"], result["best"]["kind"], set(result["checked_shape"])) == (6, "estimated", {"M", "N"})
+    assert result["best"]["time_us"] <= result["default"]["time_us"]
+
+    folder = tmp_path / "row_sums"
+    assert str(Schedule.read(folder / "round-01" / "schedule.txt")) == result["best"]["schedule"]
+    assert result["default"]["schedule"] in (folder / "baseline" / "row_sums.asc").read_text()
+    assert json.loads((folder / "scope.json").read_text())["shape"] == {"M": 70, "N": 1000}
+    assert "times: estimated" in (folder / "environment.txt").read_text()
+    assert "The search" in (folder / "report.html").read_text()
+    assert "What did not work" in (folder / "comparison.md").read_text()
+    assert (folder / "round-01" / "trials.csv").read_text().count(",ok,") == 6
+
+    again = tiledsl(*command, "-o", str(tmp_path)).json
+    assert (again["trials"], again["best"]) == (6, result["best"]) and not (folder / "round-02").exists()
+    study = optuna.load_study(study_name=None, storage=f"sqlite:///{tiledsl_home}/studies.db")
+    assert len(study.trials) == 6 and "tile m" in study.best_params
+    assert trace(row_sums, np.ones((70, 1000), np.float16)).program.schedule == result["best"]["schedule"]
+
+
+def test_every_candidate_has_a_status_and_only_distinct_legal_ones_cost_a_trial():
+    result = only_tiles(add).tune(shape={"N": 1024}, space="tile n=512|131072; cores 2|56", trials=20)
+    assert result.statuses == {"ok": 1, "duplicate": 1, "illegal": 2}
+    assert all(each.cause for each in result.rejections) and "no untried schedule" in result.stopped
+
+
+def test_a_seed_fixes_the_search():
+    def history(seed):
+        space, default = make_space(problem, Schedule(), "", costs)
+        prior = Prior(space, default, costs, seed)
+        prior.explore(12)
+        return list(prior.candidates)
+
+    problem = problem_of(add, {"N": 100_000})
+    costs = load_costs(problem.chip)
+    assert history(1) == history(1) != history(2)
+
+
+def test_a_wrong_model_does_not_trap_the_search():
+    """The card likes exactly what the model likes least, and ever more so."""
+    space = "tile n=64|128|192|256|384|512|768|1024|2048|4096; cores 32|40|48|56"
+    card = Timer(lambda each: 10 + math.log2(each.schedule.tile["n"]) * 3 + each.schedule.cores / 8)
+    result = only_tiles(add).tune(shape={"N": 4_000_000}, space=space, measurer=card, trials=20)
+    assert (result.best.schedule.tile["n"], result.best.schedule.cores) == (64, 32)
+    assert [change.split(":")[0] for change, _ in sorted(result.verdict.steps)] == ["cores", "tile n"]
+
+
+def test_it_stops_at_the_roof_unless_told_how_many_trials():
+    kernel, shape = only_tiles(add), {"N": 100_000_000}
+    result = kernel.tune(shape=shape, space="tile n=2048|3072|4096|6144|8192; cores 48|52|56")
+    assert "attainable roof" in result.stopped and result.trials < 15
+    assert kernel.tune(shape=shape, space="tile n=2048|3072|4096|6144|8192; cores 48|52|56", trials=12).trials == 12
+
+
+def test_a_time_budget():
+    result = only_tiles(add).tune(shape={"N": 300_000}, space=TILES, seconds=1e-3)
+    assert (result.stopped, result.trials) == ("the time is up", 1)
+
+
+def test_a_neighbours_winner_is_tried_second():
+    odd = Schedule.parse("tile n=256; cores 56")
+    winners.store([winners.winner_of(problem_of(add, {"N": 200_000}), odd, "measured", 1.0)])
+    result = only_tiles(add).tune(shape={"N": 300_000}, space=TILES, trials=2)
+    assert result.history[1].schedule.startswith("tile n=256;")
+
+
+def test_the_roofline_prunes_without_lowering():
+    result = only_tiles(add).tune(shape={"N": 50_000_000}, space="tile n=4096; cores 1|56", trials=5)
+    assert result.statuses == {"ok": 1, "pruned": 1}
+
+
+def test_the_checked_shape_keeps_tails_and_wraps_buffers():
+    shape, schedule = {"M": 100_003, "N": 70_001}, Schedule.parse("tile m=4 n=256; cores 8; buffers 3")
+    program = program_of(row_sums, shape, str(schedule))
+    small = small_shape(problem_of(row_sums, shape), schedule, program)
+    assert (small["M"] % 4, small["N"] % 256) == (3, 70_001 % 256) and admits(program, small)
+    assert 3 * 8 * 4 < small["M"] < 200 and 3 * 256 < small["N"] < 2000
+
+
+def test_the_space_holds_every_statement():
+    text = "tile m=8; inner k=64; cores 4; fold m; hoist none; buffers 2 a=3; reuse a over n groups=2; split k=2"
+    assert schedule_of(choices_of(Schedule.parse(text))) == Schedule.parse(text)
+    assert parse_space("TILE m=4 | 8 n=64; buffers 1|2 a=3|1; fold m n|none; order linear|grouped=2|4") == {
+        "tile m": [4, 8],
+        "tile n": [64],
+        "buffers": [1, 2],
+        "buffers a": [3, 1],
+        "fold": [("m", "n"), ()],
+        "order": [Order(), Order("grouped", 2), Order("grouped", 4)],
+    }
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"trials": 0}, "trials is 0"),
+        ({"trails": 5}, "did you mean `trials`"),
+        ({"space": "tile q=1|2"}, "names q"),
+        ({"space": "tile n=1000000|2000000"}, "no schedule in the space is legal"),
+        ({"space": "buffers 1|3"}, "in both"),
+        ({"shape": {"N": 0}}, "no work"),
+        ({"cold": True}, "none is in use"),
+        ({"measurer": len}, "not a measurer"),
+        ({"storage": __file__}, "not a database"),
+        ({"output": f"{__file__}/x"}, "cannot write the record"),
+    ],
+)
+def test_bad_options(options, message):
+    with pytest.raises(InputError, match=message):
+        only_tiles(add).tune(**{"shape": {"N": 1024}} | options)
+
+
+def test_calling_a_kernel_imports_no_optuna():
+    code = "import sys, tiledsl.variants; sys.exit('optuna' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

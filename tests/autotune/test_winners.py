@@ -1,0 +1,60 @@
+import json
+from dataclasses import replace
+
+import pytest
+
+from support.lowering import A2, problem_of
+from support.tuning import add, add_in_place
+from tiledsl.autotune import winners
+from tiledsl.errors import InputError, Span
+from tiledsl.schedule import Schedule
+
+SCHEDULE = Schedule.parse("tile n=256")
+
+
+@pytest.fixture
+def stored(tmp_path, monkeypatch):
+    monkeypatch.setenv("TILEDSL_WINNERS", str(tmp_path / "team.json"))
+    problem = problem_of(add, {"N": 1000})
+    winners.store([winners.winner_of(problem, SCHEDULE, "estimated", 2.0)])
+    return problem
+
+
+def test_the_key(stored, monkeypatch):
+    other_body = replace(problem_of(add_in_place, {"N": 1000}).kernel, name="add")
+    assert winners.lookup(replace(stored, kernel=replace(stored.kernel, span=Span("moved.py", 99)))) == SCHEDULE
+    assert winners.lookup(replace(stored, kernel=other_body)) is None
+    assert winners.lookup(replace(stored, shape={"N": 1001})) is None
+    assert winners.lookup(problem_of(add, {"N": 1000}, A2)) is None
+    monkeypatch.setattr(winners, "_release", lambda: "99.0")
+    assert winners.lookup(stored) is None
+
+
+def test_storing_again_replaces_and_tells_kernels(stored):
+    before = winners.generation()
+    winners.store([winners.winner_of(stored, Schedule.parse("tile n=64"), "estimated", 1.0)])
+    assert [row["schedule"] for row in json.loads(winners.path().read_text())["winners"]] == ["tile n=64"]
+    assert winners.generation() != before
+
+
+def test_a_file_saved_on_windows(stored):
+    winners.path().write_text(winners.path().read_text(), encoding="utf-16", newline="\r\n")
+    assert winners.lookup(stored) == SCHEDULE
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('"version": 1', '"version": 2', "upgrade"),
+        ("  ]", "<<<<<<<", "not valid JSON"),
+        ("1000", '"x"', "invalid shape"),
+    ],
+)
+def test_a_file_that_cannot_be_read_is_neither_used_nor_overwritten(stored, old, new, message):
+    text = winners.path().read_text().replace(old, new)
+    winners.path().write_text(text)
+    with pytest.warns(UserWarning, match=message):
+        assert winners.lookup(stored) is None
+    with pytest.raises(InputError, match=message):
+        add.tune(shape={"N": 1000})
+    assert winners.path().read_text() == text

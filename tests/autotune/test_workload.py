@@ -1,0 +1,102 @@
+import ctypes
+import json
+import re
+import subprocess
+import sys
+import types
+
+import pytest
+
+from support.lowering import problem_of
+from support.tuning import row_sums
+from tiledsl.autotune import winners
+from tiledsl.autotune.shapes import Weighted, read_shapes
+from tiledsl.errors import InputError
+from tiledsl.runtime.build import host_compiler
+
+SHAPES = [Weighted({"M": 1, "N": 4096}, 30), Weighted({"M": 2048, "N": 4096}, 1.5)]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "M,N,weight\n2048,4096,1.5\n1,4096,10\n1,4096,20\n",
+        "Shapes 模型\r\n\r\nname;m;Weight\r\ndecode;1;30\r\nprefill;2.048;1,5\r\n",
+        '[{"M": 1, "weight": 30}, {"m": "2048", "N": 4096.0, "weight": 1.5, "name": "prefill"}]',
+        '{"shapes": [{"M": 1, "calls": 30}, {"M": 2048, "calls": 1.5}]}',
+    ],
+)
+def test_reading_shapes(tmp_path, text):
+    (tmp_path / "shapes").write_bytes(text.encode("gbk"))
+    assert read_shapes(tmp_path / "shapes", ["M", "N"], {"N": 4096}) == SHAPES
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("M\n1\n", "shapes:2 lacks N"),
+        ("M,N\n1,2.5\n", "not a whole number"),
+        ("M,N\n-1,2\n", "M is '-1'"),
+        ("M,N,weight\n1,2,\n", "weight is empty"),
+        ("M,N\n", "no shape"),
+        ('[{"M": 1, "N": 2, "wieght": 3}]', "key 'wieght'"),
+        ('[{"M": true, "N": 2}]', "M is 'True'"),
+        ("[[1, 2]]", "not a list of shapes"),
+    ],
+)
+def test_bad_shapes(tmp_path, text, message):
+    (tmp_path / "shapes").write_text(text)
+    with pytest.raises(InputError, match=message):
+        read_shapes(tmp_path / "shapes", ["M", "N"], {})
+
+
+def tune_rows(folder):
+    """One long row wants a split; many rows do not."""
+    kernel = row_sums.options(schedule="tile n=2048; cores 56; hoist n; buffers 2; unroll 1; l2 x=normal y=normal")
+    shapes = [{"M": 1, "weight": 1000}, {"M": 2, "weight": 500}, {"M": 2048}]
+    return kernel.tune(shape={"N": 200_000}, shapes=shapes, space="tile m=1|8; split n=1|24", output=folder)
+
+
+def test_a_workload_gives_a_table_that_calls_and_both_back_ends_follow(tmp_path, monkeypatch):
+    result = tune_rows(tmp_path)
+    assert [each.variant for each in result.shapes] == [0, 0, 1]
+    assert "split n=24" in result.table.variants[0].schedule and "M <= 64" in str(result)
+    assert str(winners.lookup(problem_of(row_sums, {"M": 40, "N": 200_000}))) == result.table.variants[0].schedule
+    assert winners.lookup(problem_of(row_sums, {"M": 4000, "N": 200_000})) is None
+    folder = tmp_path / "row_sums" / "dispatch"
+    assert len(json.loads((folder / "table.json").read_text())["shapes"]) == 3
+    check_cpp(folder / "ascendc", tmp_path)
+    check_python(folder / "pypto", monkeypatch)
+
+
+def check_cpp(folder, scratch):
+    """Builds the dispatcher against launchers that only note what they were given."""
+    launchers = "".join(
+        f'extern "C" void row_sums_v{number}_launch(void* out, unsigned blocks, void** args) '
+        f"{{ long* seen = (long*)out; seen[0] = blocks; seen[1] = *(long*)args[1]; seen[2] = *(long*)args[2]; }}\n"
+        for number in range(2)
+    )
+    (scratch / "launchers.cpp").write_text(launchers)
+    sources = folder / "row_sums_dispatch.cpp", scratch / "launchers.cpp"
+    flags = "-std=c++17", "-Wall", "-Wextra", "-Werror", "-shared", "-fPIC"
+    subprocess.run([*host_compiler(), *flags, *sources, "-o", scratch / "d.so"], check=True)
+    library, seen = ctypes.CDLL(str(scratch / "d.so")), (ctypes.c_long * 3)()
+    for rows, variant, expected in [(1, 0, [24, 222, 333]), (9000, 1, [56, 222, 9000])]:
+        dims = ctypes.c_long(rows), ctypes.c_long(200_000)
+        assert (
+            library.row_sums_dispatch(seen, ctypes.c_long(111), ctypes.c_long(222), *dims, ctypes.c_long(333))
+            == variant
+        )
+        assert list(seen) == expected and (library.row_sums_workspace_bytes(*dims) > 0) == (variant == 0)
+    assert re.search(r"void row_sums_v1_launch\(", (folder / "row_sums_v1.asc").read_text())
+
+
+def check_python(folder, monkeypatch):
+    for number in range(2):
+        assert f"def row_sums_v{number}_wrapper(" in (folder / f"row_sums_v{number}.py").read_text()
+        module = types.SimpleNamespace(**{f"row_sums_v{number}_wrapper": lambda x, y, number=number: number})
+        monkeypatch.setitem(sys.modules, f"row_sums_v{number}", module)
+    names = {}
+    exec((folder / "row_sums_dispatch.py").read_text(), names)
+    chosen = [names["row_sums_wrapper"](types.SimpleNamespace(shape=(rows, 200_000))) for rows in (1, 64, 65, 9000)]
+    assert chosen == [0, 0, 1, 1]
