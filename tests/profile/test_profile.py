@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from support import tuning
 from support.cli import tiledsl
 from tiledsl.profile.diagnose import bound_of
 
@@ -125,6 +126,19 @@ def test_unfair_comparisons_are_refused(tmp_path, file, change, message):
 def test_bad_rows(tmp_path, durations, message):
     result = tiledsl("profile", str(summary(tmp_path / "a.csv", durations)))
     assert result.status == 2 and message in result.err
+
+
+def test_measured_beside_estimated(tmp_path):
+    summary(tmp_path / "op_summary_1.csv", [10.0], name="row_sums_kernel_0", shape="80,4096")
+    summary(tmp_path / "op_summary_2.csv", [99.0], name="Fill")
+    command = "profile", str(tmp_path), "--kernel", f"{tuning.__file__}:row_sums", "--shape"
+    times = tiledsl(*command, "M=80,N=4096", "--soc", "910B2", "--json").json["model"]["times_us"]
+    explained = tuning.row_sums.options(soc="910B2").explain(shape={"M": 80, "N": 4096})
+    assert times["duration"] == {"measured": 10.0, "estimated": pytest.approx(explained.time_us)}
+    assert times["aiv_mte2"]["measured"] == pytest.approx(0.91 * 9.5) and times["aiv_mte3"]["measured"] is None
+    assert "aiv_vec" in tiledsl(*command, "M=80,N=4096", "--soc", "910B2").out
+    assert "--shape that was profiled" in tiledsl(*command, "M=8,N=4096", "--soc", "910B2").err
+    assert "clock of 1800 MHz" in tiledsl(*command, "M=80,N=4096").err
 
 
 @pytest.mark.skipif(not REAL.is_dir(), reason="needs msprof's own exports")
