@@ -22,6 +22,10 @@ def padded(copy, padding, mode="Normal"):
 LOADS = {
     "memory starts poisoned": (into_tile(""), []),
     "a part of a block is left out": (into_tile("DataCopy(TILE, X, 15)"), range(8)),
+    "an address places another tensor": (
+        into_tile("DataCopy(ub<int32_t>(TILE.GetPhyAddr() + 32, 8), X, 8)"),
+        [*[POISON] * 8, *range(8)],
+    ),
     "gaps count blocks": (into_tile("DataCopy(TILE, X, {2, 1, 1, 1})"), [*range(8), *[POISON] * 8, *range(16, 24)]),
     "a row's tail repeats its first element": (
         padded("2, 12, 4, 0", "true, 0, 0, 9"),

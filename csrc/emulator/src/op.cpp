@@ -170,6 +170,11 @@ uint8_t* memory_base(Space space, Site site) { return owner(running(), space, 0,
 
 Place place_tensor(Space space, uint64_t address, uint64_t bytes, Site site) {
     if (space == Space::None) fail(Fault::Unsupported, site, "a LocalTensor cannot be placed at this TPosition");
+    // GetPhyAddr gives a host pointer here and an offset on the chip, where it can place another tensor.
+    if (address > memory_size(space)) {
+        const auto offset = static_cast<uint32_t>(address - reinterpret_cast<uint64_t>(memory_base(space, site)));
+        if (offset <= memory_size(space)) address = offset;
+    }
     if (address % kBlock != 0) {
         fail(Fault::Alignment, site, "a tensor in %s starts at %" PRIu64 ", not a multiple of 32", name_of(space),
              address);
