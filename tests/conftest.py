@@ -6,6 +6,10 @@ from pathlib import Path
 import pytest
 
 
+def pytest_addoption(parser):
+    parser.addoption("--update-golden", action="store_true", help="rewrite the golden files")
+
+
 @pytest.fixture(scope="session")
 def build_cache(request, tmp_path_factory):
     """One build cache for the whole run, shared by its workers. `TILEDSL_TEST_CACHE` keeps one between runs."""

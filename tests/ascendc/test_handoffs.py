@@ -1,0 +1,106 @@
+"""Every hand-off and barrier that is emitted is needed: without it the emulator finds a race, or it is listed here.
+
+A kernel is built once, with each of its synchronisations behind a switch, so that a mutant costs only a run.
+"""
+
+import ctypes
+import re
+from typing import NamedTuple
+
+import pytest
+
+from support.examples import EXAMPLES
+from support.lowering import A5, program_of
+from tiledsl.codegen.ascendc import emit
+from tiledsl.runtime.case import Case
+from tiledsl.runtime.device import choose_device
+from tiledsl.runtime.executable import Executable
+from tiledsl.runtime.faults import KernelFaultError
+
+FLAG = re.compile(r"\s*(?:CrossCore)?(?:Set|Wait)Flag<.*>\((\w+_(?:full|free))")
+BARRIER = re.compile(r"\s*(?:Reg::)?(LocalMemBar<.*>|PipeBarrier<.*>|SyncAll)")
+
+# The last line of every kernel, which the vendor asks for. Nothing on the emulator comes after it.
+CLOSING = "PipeBarrier<PIPE_ALL>"
+
+
+class Trial(NamedTuple):
+    """The shape and schedule give each core more tiles than it has buffers. `implied` says why each survivor does."""
+
+    example: str
+    shape: dict
+    schedule: str
+    implied: tuple = ()
+
+
+CUBE = "tile m=32 n=64 k=64; inner k=32; cores 2; buffers 2"
+TRIALS = {
+    "add": Trial("add", {"M": 12, "N": 200}, "tile m=2 n=128; cores 2; buffers 2"),
+    "rmsnorm": Trial(
+        "rmsnorm",
+        {"M": 14, "N": 100},
+        "tile m=2 n=128; cores 2; buffers 2",
+        ("MTE2 to V full",),  # w is loaded before the first x, whose flag is set once the pipe has drained
+    ),
+    "layernorm in steps": Trial("layernorm", {"M": 9, "N": 500}, "tile m=2 n=128; cores 1; buffers 3"),
+    "softmax in steps": Trial("softmax", {"M": 9, "N": 500}, "tile m=2 n=128; cores 1; buffers 1"),
+    "matmul": Trial("matmul", {"M": 100, "N": 200, "K": 200}, CUBE + "; split k=1; reuse none"),
+    "split matmul": Trial("matmul", {"M": 200, "N": 200, "K": 400}, CUBE + "; split k=2; reuse none"),
+    "linear": Trial("linear_silu", {"M": 100, "N": 200, "K": 200}, CUBE + "; split k=1; reuse none"),
+    "attention": Trial(
+        "attention",
+        {"B": 1, "G": 1, "R": 2, "S": 128, "L": 256, "D": 64},
+        "tile i=32 j=64; cores 2; buffers 2",
+        (
+            "MTE2 to MTE1 free",  # q: the wait for a slot of k comes after the last read of the task before last
+            # Scores, probabilities and products go round one loop, in which each side runs at most a step ahead.
+            "FIX to V free",
+            "MTE3 to MTE1 free",
+            "FIX to V free",
+        ),
+    ),
+}
+
+
+def with_switches(source):
+    """The source with each hand-off or barrier skipped when `mutant` is its index, and what each one is."""
+    kinds, lines = {}, source.splitlines()
+    for number, line in enumerate(lines):
+        if flag := FLAG.match(line):
+            key, pipes = flag[1], re.search(rf"\b{flag[1]}(\[\])? = .*// (.*)", source)[2]
+            kinds[key] = f"{pipes} {key[-4:]}"
+        elif barrier := BARRIER.match(line):
+            key = "SyncAll" if barrier[1] == "SyncAll" else number  # both kinds of core must leave it out
+            kinds[key] = barrier[1]
+        else:
+            continue
+        lines[number] = f"if (mutant != {list(kinds).index(key)}) {line}"
+    lines[0] = 'extern "C" { __attribute__((visibility("default"))) int mutant = -1; }'
+    return "\n".join(lines), list(kinds.values())
+
+
+def survivors(trial, soc=A5):
+    """The synchronisations whose removal causes no fault. Any fault must be a race."""
+    example = EXAMPLES[trial.example]
+    program = program_of(example.kernel, trial.shape, trial.schedule, soc)
+    source, kinds = with_switches(emit(program))
+    executable = Executable(program, choose_device(soc, "emulator"), source)
+    inputs = example.inputs(trial.shape)
+    scalars = {argument.name: inputs[argument.name] for argument in program.arguments}
+    case = Case({name: value for name, value in inputs.items() if name not in scalars}, scalars, trial.shape)
+    mutant = ctypes.c_int.in_dll(ctypes.CDLL(str(executable.build())), "mutant")
+    mutant.value = -1
+    example.check(inputs, executable.run(case).outputs)
+    for index, kind in enumerate(kinds):
+        mutant.value = index
+        try:
+            executable.run(case)
+        except KernelFaultError as fault:
+            assert fault.report.startswith("emulator: race"), f"without {kind}: {fault.report}"
+        else:
+            yield kind
+
+
+@pytest.mark.parametrize("name", TRIALS)
+def test_removing_one_synchronisation_is_a_race(name):
+    assert sorted(survivors(TRIALS[name])) == sorted([*TRIALS[name].implied, CLOSING])
