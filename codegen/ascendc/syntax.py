@@ -11,7 +11,7 @@ import numpy as np
 
 from tiledsl.dtypes import DType, bf16, bool_, f8e4m3, f8e5m2, f16, f32, i8, i32, i64
 from tiledsl.errors import Span
-from tiledsl.ir.expr import Atom, Call, Expr
+from tiledsl.ir.expr import COMPARISONS, ZERO, Atom, Call, Expr
 
 INDENT = "    "
 WIDTH = 120
@@ -99,6 +99,8 @@ class _Speller:
             return f"{FUNCTIONS[call.op]}({self.whole(first)}, {self.whole(second)})"
         if call.op == "select":
             return f"{self.sum(first)} ? {self.sum(second)} : {self.sum(call.args[2])}"
+        if call.op == "eq" and second == ZERO and first.call and first.call.op in (*COMPARISONS, "and", "or"):
+            return f"!{self.sum(first)}"
         if call.op in _PRODUCTS:
             return f"{self.factor(first, leading=True)} {INFIX[call.op]} {self.factor(second, leading=False)}"
         return f"{self.sum(first)} {INFIX[call.op]} {self.sum(second)}"
@@ -120,9 +122,12 @@ def wrapped(opening: str, items: Iterable[str], closing: str, indent: str = "") 
     for index, item in enumerate(items):
         if index:
             lines[-1] += ","
-        if len(lines[-1]) + len(item) + 3 > WIDTH:
-            lines.append(indent + INDENT + item)
-        else:
+        if len(lines[-1] + item) + 3 <= WIDTH:
             lines[-1] += f" {item}" if index else item
+        elif len(indent + INDENT + item) + 3 > WIDTH and ", " in item:
+            first, *rest = item.split(", ")
+            lines += wrapped(f"{first}, ", rest, "", indent + INDENT)
+        else:
+            lines.append(indent + INDENT + item)
     lines[-1] += closing
-    return lines
+    return [line.rstrip() for line in lines]

@@ -137,7 +137,9 @@ def _effects(node: Write | Fold, value: Value) -> list[Effect]:
 def _name(steps: list[Value], owner: str) -> None:
     """Names the steps towards a node after it."""
     for value in steps:
-        value.name = value.name or f"{owner}_{value.dtype if value.op == 'cast' else 't'}"
+        if not value.name:
+            step = value.dtype if value.op == "cast" else "part" if value.leaf else value.op
+            value.name = f"{owner}_{step}" if value.number is None else "number"
 
 
 def _nodes(values: list[Value], effects: list[Effect]) -> Iterator[Node]:

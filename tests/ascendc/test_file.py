@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 import tiledsl as td
-from support.emulator import COMPILER
 from support.lowering import program_of
 from support.probes import PROBES, SHAPE
 from tiledsl import In, Out, f32, i32
 from tiledsl.codegen import ascendc
 from tiledsl.runtime import emulator
+from tiledsl.runtime.build import host_compiler
 
 M, N, NAN, PIPE_V = td.dims("M N NAN PIPE_V")
 
@@ -80,7 +80,7 @@ def test_nothing_is_declared_and_left_unused(tmp_path):
     path = tmp_path / "probes.cpp"
     path.write_text("\n".join(parts))
     warnings = ["-Werror=unused-variable", "-Werror=unused-but-set-variable", "-Werror=shadow", "-Werror=parentheses"]
-    command = emulator.compile_command(COMPILER, path, tmp_path / "probes.so", 3510)
+    command = emulator.compile_command(host_compiler()[0], path, tmp_path / "probes.so", 3510)
     command = [word for word in command if word != "-w"] + ["-fsyntax-only", *warnings]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

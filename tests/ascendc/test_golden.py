@@ -15,7 +15,8 @@ GOLDENS = {
     "rmsnorm": ({"M": 2048, "N": 4096}, "tile m=4 n=4096; cores 56; fold m; hoist n; buffers 2"),
     "linear_silu": (
         {"M": 1024, "N": 1024, "K": 1024},
-        "tile m=128 n=128 k=256; inner k=64; cores 28; fold m n; hoist n; buffers 2; reuse none; split k=1; order linear",
+        "tile m=128 n=128 k=256; inner k=64; cores 28; fold m n; hoist n; buffers 2; "
+        "reuse none; split k=1; order linear",
     ),
 }
 

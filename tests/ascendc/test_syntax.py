@@ -10,12 +10,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from support.emulator import COMPILER
 from tiledsl.codegen.ascendc import syntax
 from tiledsl.codegen.names import Names, identifier
 from tiledsl.dtypes import f16, f32, i32
 from tiledsl.errors import Span
 from tiledsl.ir import expr
+from tiledsl.runtime.build import host_compiler
 
 
 @pytest.mark.parametrize(
@@ -95,6 +95,6 @@ def test_expressions_mean_the_same_in_cpp():
     for _ in range(500):
         each = random_expression(rng, 4)
         lines.append(f"static_assert(({syntax.expression(each, str, lambda _: None)}) == {each.evaluate(values)});")
-    command = [COMPILER, "-std=c++17", "-fsyntax-only", "-x", "c++", "-"]
+    command = [*host_compiler(), "-std=c++17", "-fsyntax-only", "-x", "c++", "-"]
     done = subprocess.run(command, input="\n".join(lines), capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
