@@ -7,6 +7,7 @@ from pybind11 import get_include
 from setuptools import Extension, find_packages, setup
 
 FOLDERS = {"tiledsl": "tiledsl", "tiledsl.codegen": "codegen", "tiledsl.autotune": "autotune"}
+EXAMPLES = {"tiledsl._examples": "examples"}  # for `tiledsl doctor --selftest`
 HEADERS = {"tiledsl._emulator_include": "csrc/emulator/include"}
 
 # Continuous integration sets this: then a warning is an error, and an error stops the install.
@@ -45,9 +46,10 @@ SHIM = Extension(
 )
 
 setup(
-    package_dir=FOLDERS | HEADERS,
+    package_dir=FOLDERS | EXAMPLES | HEADERS,
     packages=[
         *FOLDERS,
+        *EXAMPLES,
         *(name + sub for name in HEADERS for sub in ("", ".acl", ".emulator")),
         *(f"{name}.{sub}" for name, folder in FOLDERS.items() for sub in find_packages(folder)),
     ],
