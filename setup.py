@@ -4,11 +4,20 @@ import os
 from glob import glob
 
 from pybind11 import get_include
-from setuptools import Extension, find_packages, setup
+from setuptools import Extension, find_namespace_packages, setup
 
-FOLDERS = {"tiledsl": "tiledsl", "tiledsl.codegen": "codegen", "tiledsl.autotune": "autotune"}
-EXAMPLES = {"tiledsl._examples": "examples"}  # for `tiledsl doctor --selftest`
-HEADERS = {"tiledsl._emulator_include": "csrc/emulator/include"}
+FOLDERS = {
+    "tiledsl": "tiledsl",
+    "tiledsl.codegen": "codegen",
+    "tiledsl.autotune": "autotune",
+    "tiledsl._examples": "examples",  # for `tiledsl doctor --selftest`
+    "tiledsl._emulator_include": "csrc/emulator/include",
+}
+SUBPACKAGES = [
+    f"{name}.{sub}"
+    for name, folder in FOLDERS.items()
+    for sub in find_namespace_packages(folder, exclude=["*__pycache__", "tuning_artifacts*"])
+]
 
 # Continuous integration sets this: then a warning is an error, and an error stops the install.
 STRICT = bool(os.environ.get("TILEDSL_STRICT_BUILD"))
@@ -46,14 +55,9 @@ SHIM = Extension(
 )
 
 setup(
-    package_dir=FOLDERS | EXAMPLES | HEADERS,
-    packages=[
-        *FOLDERS,
-        *EXAMPLES,
-        *(name + sub for name in HEADERS for sub in ("", ".acl", ".emulator")),
-        *(f"{name}.{sub}" for name, folder in FOLDERS.items() for sub in find_packages(folder)),
-    ],
-    package_data={"": ["*.h", "*.pyi", "py.typed", "templates/*.j2", "tables/*.json"]},
+    package_dir=FOLDERS,
+    packages=[*FOLDERS, *SUBPACKAGES],
+    package_data={"": ["*.h", "*.j2", "*.json", "*.pyi", "py.typed"]},
     ext_modules=[EMULATOR, SHIM],
     options={"build_ext": {"parallel": 2}},
 )

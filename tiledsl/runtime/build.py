@@ -17,6 +17,7 @@ from tiledsl.errors import Span, ToolchainError
 from tiledsl.runtime import emulator
 from tiledsl.runtime.cache import cached_file
 from tiledsl.runtime.cann import Cann, require_cann
+from tiledsl.runtime.faults import require_shim
 
 TIME_LIMIT_S = 600.0
 SOURCE_NAME = "kernel.asc"  # what compilers and the emulator call the emitted text
@@ -95,6 +96,7 @@ def _from_first_error(printed: str) -> str:
 
 def build_for_emulator(source: str, arch: int) -> Path:
     """The library for the emulator. All SKUs of an architecture share it."""
+    require_shim()
     compiler = host_compiler()
     text = emulator.prepare(source, SOURCE_NAME)
 
