@@ -4,8 +4,8 @@ import inspect
 
 import numpy as np
 import pytest
-from support.examples import EXAMPLES, FOLDER, copies
 
+from support.examples import EXAMPLES, FOLDER, copies
 from tiledsl.language.eager import run_eager
 
 every_example = pytest.mark.parametrize("example", EXAMPLES.values(), ids=EXAMPLES)

@@ -76,7 +76,7 @@ class Builder:
             self.stmts = outer
 
     def name(self, value: object, variable: str) -> None:
-        """Remembers the user's name for a value. Its first variable wins, and a tuple's name serves as a last resort."""
+        """Remembers the user's name for a value. Its first variable wins, and a tuple's name is a last resort."""
         names = self.variable_names if isinstance(value, Tile) and variable != "_" else self.fallback_names
         for leaf in leaves(value):
             if isinstance(leaf, Tile) and (named := leaf.value or leaf.axis):

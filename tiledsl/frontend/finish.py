@@ -86,7 +86,7 @@ def _check_cube_sections(body: tile.Body, on_cube: set[str]) -> None:
         accumulates = what == "add" and not products.isdisjoint(tile_flow.names_in(tile_flow.inputs(stmt)))
         if tile_flow.results(stmt)[0].name in on_cube and not accumulates and what not in ("cast", "broadcast"):
             raise KernelError(
-                f"{what} is vector work, but this is a cube section, which can only load, dot, accumulate, cast and store",
+                f"{what} is vector work, but this is a cube section, which only loads, dots, accumulates and stores",
                 'move it to td.section("vector"), or leave the sections out',
                 stmt.span,
             )
@@ -100,7 +100,11 @@ class _Names:
 
     def __init__(self, b: Builder) -> None:
         self.b = b
-        self.taken = {*b.signature.dims, *(each.name for each in (*b.tensors, *b.signature.arguments))}
+        self.taken = {
+            *b.signature.dims,
+            *(each.name for each in b.tensors),
+            *(each.name for each in b.signature.arguments),
+        }
         self.variables = set(b.variable_names.values())
         self.suffixes: dict[str | None, Iterator[int]] = {}
         self.shared: dict[str, str] = {}

@@ -41,7 +41,7 @@ def unproved_axes(setting: Setting, first: Access, second: Access, wanted: set[s
     """Those of the `wanted` axes that may differ when both accesses name one element and agree on the `given` axes."""
     equal = given | {name for name, axis in setting.axes.items() if axis.extent.value in (0, 1)}
     for a, b in zip(first.stmt.index, second.stmt.index, strict=True):
-        if isinstance(a, Expr) and a == b and a.name in setting.axes:
+        if isinstance(a, Expr) and a == b and a.name and a.name in setting.axes:
             equal.add(a.name)
     if wanted <= equal:
         return set()

@@ -224,7 +224,7 @@ class Interpreter(Calls):
     def _merged_variables(
         self, branch: Branch, before: dict[str, Any], first: dict[str, Any], second: dict[str, Any]
     ) -> dict[str, Any]:
-        merged = {}
+        merged: dict[str, Any] = {}
         for name in first | second:
             if name not in first or name not in second:
                 cause = f"{name} is assigned on only one side of the `if` at line {self.b.span.line}"

@@ -11,7 +11,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from tiledsl.dtypes import DType, bool_, f16, f32, i32
+from tiledsl.dtypes import DType, bf16, bool_, f16, f32, i32
 
 Array = NDArray[Any]
 Rule = Literal["number", "float", "integer", "compare", "logic", "select", "convert"]
@@ -148,10 +148,18 @@ def convert(data: Array, dtype: DType) -> Array:
         if dtype.kind == "int":
             return _round_to_integer(data, dtype) if is_float else _saturate(data, dtype)
         if dtype.kind == "float" and not is_float:
-            data = data.astype(np.float32)
+            data = (_rounded_to_odd(data) if dtype is bf16 else data).astype(np.float32)
         if is_fp8(dtype):
             data = np.clip(data, dtype.lowest, dtype.highest)
         return np.asarray(data).astype(dtype.numpy, copy=False)
+
+
+def _rounded_to_odd(integers: Array) -> Array:
+    """Integers cut to what `f32` holds, with a last bit that records any loss, so that rounding again is exact."""
+    wide = integers.astype(np.int64)
+    shift = np.maximum(np.frexp(wide.astype(np.float64))[1] - 24, 0).astype(np.int64)
+    kept = wide >> shift
+    return np.asarray((kept | (kept << shift != wide)) << shift)
 
 
 def _saturate(data: Array, dtype: DType) -> Array:

@@ -99,7 +99,7 @@ def reachable(graph: Mapping[str, set[str]], roots: Iterable[str]) -> set[str]:
 
 
 def renamed(node: Node, rename: Callable[[str], str], change_axis: Callable[[tile.Axis], tile.Axis]) -> Node:
-    """A part of the IR with `rename` applied to each use of a name, and `change_axis` to each axis, in program order."""
+    """A part of the IR with `rename` applied to each use of a name, and `change_axis` to each axis, in order."""
 
     def visit(part: Any) -> Any:
         kind = type(part)

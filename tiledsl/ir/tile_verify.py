@@ -194,7 +194,7 @@ class _Verifier:
             self.require(_same_type(*entries), f"entry {at} of a combiner changes its type")
         elementwise = all(isinstance(each, tile.Full | tile.Scalar | tile.Op) for each in stmt.body)
         self.require(elementwise, "a combiner is elementwise")
-        inside = {name: meaning for name, meaning in visible.items() if not isinstance(meaning, tile.Value)}
+        inside: Visible = {name: meaning for name, meaning in visible.items() if not isinstance(meaning, tile.Value)}
         self.define_values(inside, stmt.params)
         self.body(inside, stmt.body)
         for value in stmt.yields:
@@ -204,7 +204,8 @@ class _Verifier:
         self.require(len(rows) <= (stmt.axis.kind != "each"), "bounds have at most one axis, and none for an each")
         for bound in (stmt.start, stmt.stop):
             self.require(not isinstance(bound, tile.Value) or bound.dtype in (i32, i64), "a bound is i32 or i64")
-        self.rows.update({stmt.axis.name: row for row in rows})
+        if rows:
+            self.rows[stmt.axis.name] = rows.pop()
         inside = dict(visible)
         self.define_values(inside, (carry.inner for carry in stmt.carries))
         self.define_axis(inside, stmt.axis)

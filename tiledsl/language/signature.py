@@ -167,7 +167,7 @@ def signature_of(fn: Callable[..., object]) -> Signature:
         else:
             arguments.append(_argument(parameter, annotation, span))
     dims = dict.fromkeys(name for tensor in tensors for size in tensor.shape for name in sorted(size.symbols()))
-    for clash in dims.keys() & {parameter.name for parameter in (*tensors, *arguments)}:
+    for clash in dims.keys() & {each.name for each in tensors}.union(each.name for each in arguments):
         raise KernelError(f"{clash} names both a dim and a parameter", "rename the parameter", span)
     variables = _dtype_vars(tensors, span)
     return Signature(fn.__name__, tuple(tensors), tuple(arguments), tuple(dims), variables, span)

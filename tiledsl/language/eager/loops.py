@@ -138,6 +138,6 @@ def _carried(old: object, new: object, lanes: Lanes, rehearsing: bool) -> object
     previous, following = broadcast(previous, following.axes), broadcast(following, previous.axes)
     changes = live_of(following, following.axes) & (not rehearsing)
     if lanes.row is not None and lanes.inside is not None and lanes.row in following.axes:
-        changes = changes & spread(lanes.inside.any(1), (lanes.row,), following.axes)
+        changes = changes & spread(np.asarray(lanes.inside.any(1)), (lanes.row,), following.axes)
     data = following.data if changes.all() else np.where(changes, following.data, previous.data)
     return Tile(data, dtype, following.axes, previous.live)

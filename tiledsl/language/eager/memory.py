@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -60,7 +61,7 @@ class Region:
     places: tuple[Array, ...]
     inside: Array
     live: Array
-    window: tuple[object, ...] | None = None
+    window: tuple[Any, ...] | None = None
     order: tuple[int, ...] = ()
     touch: Touch | None = None
 
@@ -114,7 +115,7 @@ def _report_overrun(region: Region, position: int, beyond: Array) -> None:
     wrong = filled(beyond & region.live, region.axes)
     for lanes in region.axes:
         if lanes.inside is not None:
-            wrong = wrong & spread(lanes.inside.any(0), (lanes,), region.axes)
+            wrong = wrong & spread(np.asarray(lanes.inside.any(0)), (lanes,), region.axes)
     if wrong.any() and not current_run().rehearsing:
         name, size = region.tensor.param.name, region.tensor.array.shape[position]
         first = filled(region.places[position], region.axes)[wrong].flat[0]
