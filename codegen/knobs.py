@@ -12,7 +12,7 @@ from tiledsl.codegen.lower.context import Context
 from tiledsl.codegen.lower.cube import granule
 from tiledsl.codegen.lower.geometry import lane_axis
 from tiledsl.codegen.lower.homes import LANES, row_and_col
-from tiledsl.codegen.lower.layout import Layout
+from tiledsl.codegen.lower.layout import Layout, index_axes
 from tiledsl.codegen.lower.splitting import splittable
 from tiledsl.codegen.problem import Problem
 from tiledsl.dtypes import DType
@@ -32,7 +32,7 @@ class Loop:
     """The loops that share one variable name.
 
     `extent` is the longest of them at this shape. Any tile is legal, but multiples of `granule` waste no lanes.
-    `lanes` says that it runs along the last dim of a tensor.
+    `lanes` says that it runs along the last dim of a tensor, and not just of one that holds a value for each row.
     """
 
     extent: int
@@ -107,8 +107,8 @@ def knobs_of(problem: Problem) -> Knobs:
         for dot in statements
         if isinstance(dot, tile.Dot)
     )
-    loops = _loops(statements, products, context)
     shapes = _unique(map(shape_of, _unique(value.axes for value in flow.defined(kernel.body))))
+    loops = _loops(statements, shapes, products, context)
     rows = {found.m for found in products}
     registers = chip.features.registers and not (products and all(map(_is_cube_work, statements)))
     return Knobs(
@@ -138,10 +138,16 @@ def _is_cube_work(stmt: tile.Stmt) -> bool:
     return not isinstance(stmt, tile.Reduce | tile.Combine | tile.Pos)
 
 
-def _loops(statements: list[tile.Stmt], products: tuple[Product, ...], context: Context) -> dict[str, Loop]:
+def _loops(
+    statements: list[tile.Stmt], shapes: tuple[tuple[str, ...], ...], products: tuple[Product, ...], context: Context
+) -> dict[str, Loop]:
     axes = context.axes
     transfers = (stmt for stmt in statements if isinstance(stmt, tile.Load | tile.Store))
-    lanes = {axes[found[0]].knob for access in transfers if (found := lane_axis(access, context))}
+    rows = {shape[0] for shape in shapes if len(shape) == 2}
+    runs = [
+        (found[0], index_axes(access.index, context)) for access in transfers if (found := lane_axis(access, context))
+    ]
+    lanes = {axes[axis].knob for axis, tiled in runs if len(tiled) == 2 or axes[axis].knob not in rows}
     reduced = {axes[stmt.axis].knob for stmt in statements if isinstance(stmt, tile.Reduce)} | {p.k for p in products}
     loops = {}
     for name in _unique(axis.knob for axis in axes.values()):
@@ -163,7 +169,11 @@ def _reusable(tasks: tile.Tasks, context: Context) -> Iterable[tuple[str, str]]:
         found = set[str]().union(*(depends.get(name, ()) for name in own))
         depends.update({value.name: found.union(value.axes) for value in flow.results(stmt)})
         if isinstance(stmt, tile.Steps):
-            depends[stmt.axis.name] |= found
+            bounds = [
+                *flow.symbols(stmt),
+                *(end.name for end in (stmt.start, stmt.stop) if isinstance(end, tile.Value)),
+            ]
+            depends[stmt.axis.name].update(*(depends.get(name, ()) for name in bounds))
         if isinstance(stmt, tile.Load) and stmt.result.axes and stmt.tensor not in written:
             yield from ((stmt.tensor, axis.knob) for axis in tasks.axes if axis.name not in found)
 

@@ -56,7 +56,7 @@ def _fitted(knobs: Knobs, name: str, most: int) -> int:
 def _vector_tiles(knobs: Knobs, lanes: int) -> dict[str, int]:
     tiles: dict[str, int] = {}
     for name, loop in knobs.tile.items():
-        if loop.lanes and not any(shape[:1] == (name,) for shape in knobs.shapes if len(shape) == 2):
+        if loop.lanes and not any(len(shape) == 2 and shape[0] == name for shape in knobs.shapes):
             tiles[name] = _fitted(knobs, name, _WHOLE_ROW if loop.reduced and loop.extent <= _WHOLE_ROW else lanes)
     for name in knobs.tile:
         if name not in tiles:

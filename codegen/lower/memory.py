@@ -59,7 +59,8 @@ def allocate(program: core.Program, context: Context) -> core.Program:
     placements: dict[str, core.Placement] = {}
     lives = _Lives(program)
     for space in Space:
-        regions = [region for name in context.rings if (region := _ring(context.rings[name], space, lives))]
+        skew = context.chip.features.bank_skew if space is Space.UB else 0
+        regions = [region for name in context.rings if (region := _ring(context.rings[name], space, lives, skew))]
         ringed = {buffer for region in regions for buffer in region.offsets}
         loose = (buffer for buffer in lives.spans if buffer.space is space and buffer not in ringed)
         for buffer in sorted(loose, key=lambda buffer: -buffer.slot_bytes):
@@ -77,13 +78,16 @@ def allocate(program: core.Program, context: Context) -> core.Program:
     return replace(program, placements=placements)
 
 
-def _ring(turns: list[list[core.Buffer]], space: Space, lives: _Lives) -> _Region | None:
+def _ring(turns: list[list[core.Buffer]], space: Space, lives: _Lives, skew: int) -> _Region | None:
+    """Buffers that are filled together are often the two sources of one call, so they start in different banks."""
     offsets, stride = {}, 0
     for together in turns:
-        offset = 0
+        offset = previous = 0
         for buffer in together:
             if buffer.space is space:
-                offsets[buffer] = offset
+                if skew and offset and (offset - previous) % (2 * skew) == 0:
+                    offset += skew
+                offsets[buffer] = previous = offset
                 offset += round_up(buffer.slot_bytes, ALIGNMENT[space])
         stride = max(stride, offset)
     if not offsets:

@@ -18,6 +18,7 @@ class Features:
     direct_handoff: bool  # L0C to UB and UB to L1 exist; otherwise hand-offs go through GM
     ub_reserved: int  # bytes at the top of UB that the vendor's calls use
     l1_reserved: int
+    bank_skew: int  # two sources of a vector call avoid each other's banks if an odd multiple of this apart; or 0
     flags_per_pair: int
     cross_core_flags: int
     dtypes: frozenset[DType]
@@ -30,6 +31,7 @@ FEATURES = {
         direct_handoff=True,
         ub_reserved=0,
         l1_reserved=0,
+        bank_skew=0,
         flags_per_pair=6,
         cross_core_flags=11,
         dtypes=frozenset(DTYPES),
@@ -40,6 +42,7 @@ FEATURES = {
         direct_handoff=False,
         ub_reserved=8192,
         l1_reserved=128,
+        bank_skew=256,
         flags_per_pair=6,
         cross_core_flags=11,
         dtypes=frozenset(DTYPES) - {f8e4m3, f8e5m2},

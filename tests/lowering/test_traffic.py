@@ -1,0 +1,101 @@
+"""What lowering promises about bytes, work and cores, by the emulator's counters."""
+
+import numpy as np
+import pytest
+from support.examples import EXAMPLES
+from support.lowering import A2, A5, program_of
+from support.probes import PROBES, SHAPE
+from support.tracing import trace
+
+from tiledsl.ir import core
+
+
+def traced(name, shape, schedule="", soc=A5):
+    example = EXAMPLES[name]
+    inputs = example.inputs(shape)
+    return trace(example.kernel.options(soc=soc, schedule=schedule), **inputs), inputs
+
+
+@pytest.mark.parametrize("soc", [A5, A2])
+def test_a_row_that_fits_is_read_once_and_the_weights_once_a_core(soc):
+    run, inputs = traced("rmsnorm", {"M": 2048, "N": 4096}, soc=soc)
+    assert run.bytes_read["x"] == inputs["x"].nbytes
+    assert run.counters.gm_read_bytes <= 1.05 * inputs["x"].nbytes
+
+
+def test_one_long_row_is_folded_over_the_cores():
+    run, _ = traced("add", {"M": 1, "N": 4_000_000})
+    assert run.counters.cores_used >= 50
+
+
+def test_hoisting_cuts_mask_updates():
+    plain, hoisted = (traced("add", {"M": 8, "N": 4000}, f"tile m=1 n=4096; hoist {n}")[0] for n in ("none", "n"))
+    assert plain.counters.mask_updates >= 16 * hoisted.counters.mask_updates > 0
+
+
+def test_causal_attention_skips_tiles_and_keeps_its_scores_on_chip():
+    run, inputs = traced("attention", {"B": 1, "G": 1, "R": 1, "S": 2048, "L": 2048, "D": 64}, "tile i=128 j=128")
+    assert run.counters.macs <= 0.55 * 2 * 2048 * 2048 * 64
+    assert run.counters.gm_write_bytes == inputs["o"].nbytes
+
+
+@pytest.mark.parametrize(("soc", "cores"), [(A5, 28), (A2, 24)])
+def test_decoding_one_head_is_split_over_the_cube_cores(soc, cores):
+    run, inputs = traced("decode_attention", {"B": 1, "G": 1, "R": 1, "L": 32768, "D": 128}, soc=soc)
+    assert run.counters.cube_cores_used >= 0.9 * cores
+    EXAMPLES["decode_attention"].check(inputs, run.result)
+
+
+@pytest.mark.parametrize("groups", [1, 2, 4])
+def test_reuse_reads_the_operand_once_a_group(groups):
+    shape, tiles = {"M": 64, "N": 512, "K": 300}, "tile m=32 n=64 k=128; split k=1"
+    plain, inputs = traced("matmul", shape, tiles)
+    kept, _ = traced("matmul", shape, f"{tiles}; reuse a over n groups={groups}")
+    assert plain.bytes_read["a"] == 8 * inputs["a"].nbytes
+    assert kept.bytes_read["a"] == groups * inputs["a"].nbytes
+    assert np.array_equal(plain.result, kept.result)
+
+
+def test_interleaved_accesses_share_whole_rows():
+    run, inputs = traced("rope_interleaved", EXAMPLES["rope_interleaved"].shapes[0])
+    assert run.bytes_read["x"] == inputs["x"].nbytes
+    assert run.counters.transfers < inputs["x"].size // 16
+
+
+def test_each_kernel_declares_only_the_cores_it_uses():
+    sides = {
+        name: set(program_of(EXAMPLES[name].kernel, {"M": 512, "N": 512, "K": 512}).sections)
+        for name in ("add", "matmul", "linear_silu")
+    }
+    assert sides == {"add": {"vector"}, "matmul": {"cube"}, "linear_silu": {"cube", "vector"}}
+
+
+@pytest.mark.parametrize("name", ["gated", "triangular", "batch_summed"])
+def test_sums_of_dots_leave_l0c_once_a_task(name):
+    program = program_of(PROBES[name], SHAPE, "tile m=16 n=64 k=32; fold m n; split k=1")
+    steps = [loop for loop in core.walk(program.body) if isinstance(loop, core.Loop) and loop.var.startswith("k")]
+    pipes = {work.pipe for loop in steps for work in core.walk(loop.body) if isinstance(work, core.Work)}
+    assert core.Pipe.M in pipes
+    assert core.Pipe.FIX not in pipes
+
+
+def test_causal_tasks_are_dealt_so_that_cores_finish_together():
+    shape = {"B": 1, "G": 1, "R": 7, "S": 2048, "L": 2048, "D": 64}
+    program = program_of(EXAMPLES["attention"].kernel, shape, "tile i=128 j=128; split j=1")
+
+    def steps(body, values):
+        total = 0
+        for stmt in body:
+            if isinstance(stmt, core.Let):
+                values[stmt.name] = stmt.value.evaluate(values)
+            elif isinstance(stmt, core.Loop):
+                limits = (limit.evaluate(values) for limit in (stmt.start, stmt.stop, stmt.step))
+                total += sum(steps(stmt.body, values | {stmt.var: at}) for at in range(*limits))
+            elif isinstance(stmt, core.If):
+                total += steps(stmt.then if stmt.condition.evaluate(values) else stmt.otherwise, values)
+            total += isinstance(stmt, core.Mmad)
+        return total
+
+    loads = [steps(program.sections["cube"], shape | {core.CORE: at, core.CORES: 28}) for at in range(28)]
+    assert sum(loads) == 7 * 2 * (16 * 17 // 2)
+    assert max(loads) <= 1.05 * min(loads)
