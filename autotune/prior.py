@@ -7,12 +7,14 @@ from __future__ import annotations
 
 import hashlib
 import heapq
+import itertools
 import math
 import random
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from tiledsl.autotune.space import Point, Space, changes, moved
+from tiledsl.autotune.tilings import promising_tilings
 from tiledsl.codegen.cost import Costs, estimate, roofline
 from tiledsl.codegen.cost.pricing import PIPE_NAMES
 from tiledsl.codegen.lower import lower
@@ -27,7 +29,8 @@ _PRUNING_MARGIN = 2.0  # a schedule is dropped when even its floor is this many 
 _JUMP_SHARE = 0.25
 _LISTED_SIZE = 20_000  # a space up to this size is listed, so that the search knows when it has seen everything
 _PATIENCE = 400
-_STRIDE, _FLAT_STRIDES, _MOST_STRIDES = 10, 10, 35
+_TILINGS = 40
+_STRIDE, _FLAT_STRIDES, _MOST_STRIDES = 10, 8, 30
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,7 +125,9 @@ class Prior:
                 self.visit(self._jump())
 
     def descend(self) -> None:
-        """Explores until the best estimate stops improving."""
+        """Prices the tilings that the roofline likes best, then explores until the best estimate stops improving."""
+        for point in itertools.islice(promising_tilings(self.space, self.default, self._rng), _TILINGS):
+            self.visit(point)
         bests: list[float] = []
         while len(bests) < _MOST_STRIDES and (
             len(bests) <= _FLAT_STRIDES or bests[-1] < 0.995 * bests[-1 - _FLAT_STRIDES]
