@@ -26,7 +26,9 @@ def choose(problem: Problem, partial: Schedule, costs: Costs | None = None) -> t
     knobs = knobs_of(problem)
     check(partial, knobs, problem)
     lowered: dict[Schedule, core.Program | ScheduleError] = {}
-    for seed in seeds(knobs, partial, problem.chip):
+    # A schedule that we printed must come back as it is, though it does not mention the splits that it lacks.
+    closed = knobs.tile.keys() <= partial.tile.keys() and complete(Schedule(), partial, knobs, problem.chip) == partial
+    for seed in [partial] if closed else seeds(knobs, partial, problem.chip):
         for schedule, outcome in _shrinking(seed, partial, knobs, problem, lowered):
             lowered[schedule] = outcome
     found = [(schedule, program) for schedule, program in lowered.items() if isinstance(program, core.Program)]

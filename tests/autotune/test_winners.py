@@ -4,8 +4,9 @@ from dataclasses import replace
 import pytest
 
 from support.lowering import A2, problem_of
-from support.tuning import add, add_in_place
+from support.tuning import add, add_in_place, row_sums
 from tiledsl.autotune import winners
+from tiledsl.codegen.choose import choose
 from tiledsl.errors import InputError, Span
 from tiledsl.schedule import Schedule
 
@@ -58,3 +59,10 @@ def test_a_file_that_cannot_be_read_is_neither_used_nor_overwritten(stored, old,
     with pytest.raises(InputError, match=message):
         add.tune(shape={"N": 1000})
     assert winners.path().read_text() == text
+
+
+def test_a_complete_schedule_gains_no_split_on_its_way_back():
+    problem = problem_of(row_sums, {"M": 1, "N": 200_000})
+    assert choose(problem, Schedule.parse("tile m=1 n=2048"))[0].split
+    unsplit = replace(choose(problem, Schedule.parse("tile m=1 n=2048"))[0], split={})
+    assert choose(problem, unsplit)[0] == unsplit
