@@ -18,7 +18,7 @@ _TYPES = {
 
 def call(out: Printer, stmt: Call) -> None:
     out.comment(stmt.span)
-    out.file.rounds_to_16_bits |= stmt.target.element in ("f16", "bf16")
+    out.file.makes_narrow_floats |= stmt.target.element in ("f16", "bf16")
     with ExitStack() as loops:
         for sweep in stmt.sweeps:
             loops.enter_context(statements.counting(out, sweep.var, sweep.start, sweep.stop, const(sweep.step)))

@@ -11,7 +11,7 @@ from tiledsl.codegen.ascendc.printer import File, Target
 from tiledsl.codegen.ascendc.section import address_name, print_section
 from tiledsl.codegen.ascendc.syntax import INDENT
 from tiledsl.codegen.names import identifier
-from tiledsl.dtypes import bf16, f16, f32
+from tiledsl.dtypes import f32
 from tiledsl.ir import core
 from tiledsl.ir.core import Space
 from tiledsl.ir.expr import Expr
@@ -110,19 +110,19 @@ def _body(file: File) -> list[str]:
         else:
             work += print_section(file, side, body, 1)
     before, after = ["InitSocState();"], ["PipeBarrier<PIPE_ALL>();"]
-    if file.rounds_to_16_bits or _holds_16_bit_floats(file.program):
+    if file.makes_narrow_floats or _holds_narrow_floats(file.program):
         bit, saved = f"<{_SATURATION_BIT}, {_SATURATION_BIT}>", file.names.fresh("saturation")
         before += [
             f"const int64_t {saved} = GetCtrlSpr{bit}();",
-            f"SetCtrlSpr{bit}(1);  // 16-bit floats keep infinities and NaN",
+            f"SetCtrlSpr{bit}(1);  // narrow floats keep infinities and NaN",
         ]
         after.append(f"SetCtrlSpr{bit}({saved});")
     return [*(INDENT + line for line in before), "", *work, *(INDENT + line for line in after)]
 
 
-def _holds_16_bit_floats(program: core.Program) -> bool:
+def _holds_narrow_floats(program: core.Program) -> bool:
     dtypes = {tensor.dtype for tensor in program.tensors} | {each.buffer.dtype for each in program.placements.values()}
-    return not dtypes.isdisjoint((f16, bf16))
+    return not dtypes.isdisjoint(syntax.NARROW_FLOATS)
 
 
 def _facts(program: core.Program) -> list[tuple[str, str]]:

@@ -6,7 +6,7 @@ from tiledsl.codegen.ascendc import syntax
 from tiledsl.codegen.ascendc.printer import File, Printer
 from tiledsl.codegen.ascendc.syntax import INDENT, TYPES
 from tiledsl.codegen.names import Names
-from tiledsl.dtypes import DType, bf16, bool_, f16, f32, i32
+from tiledsl.dtypes import DType, bool_, f32, i32
 from tiledsl.ir import registers
 from tiledsl.ir.core import Tile
 from tiledsl.ir.expr import ZERO, Expr
@@ -245,7 +245,7 @@ class _Definition:
     def compute(self, compute: Compute) -> None:
         op, dst, first = compute.op, compute.dst, compute.args[0]
         dtype = first.dtype if isinstance(first, Reg) else dst.dtype
-        self.file.rounds_to_16_bits |= dst.dtype in (f16, bf16)
+        self.file.makes_narrow_floats |= dst.dtype in syntax.NARROW_FLOATS
         trait = self.trait(dtype, dst.dtype) if op == "cast" else ""
         function = CALLS[op].format(type=TYPES[dtype], result=TYPES[dst.dtype], trait=trait)
         args = [self.operand(operand, dtype) for operand in (dst, *compute.args)]

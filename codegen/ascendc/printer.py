@@ -40,7 +40,7 @@ class File:
         self.channels = {channel.name: channel for channel in program.channels}
         self.channel_of = {name: channel for channel in reversed(program.channels) for name in channel.buffers}
         self.mixed = len(program.sections) == 2
-        self.rounds_to_16_bits = False
+        self.makes_narrow_floats = False
 
     def define(self, name: str, text: str) -> str:
         """Puts `text` before the kernel, once, and returns `name`. Capitalised names are never the user's."""

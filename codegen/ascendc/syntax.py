@@ -27,6 +27,7 @@ TYPES: dict[DType, str] = {
     i64: "int64_t",
     bool_: "int8_t",
 }
+NARROW_FLOATS = frozenset((f16, bf16, f8e4m3, f8e5m2))  # those that the chip saturates unless told not to
 
 INFIX = {"mul": "*", "quot": "/", "rem": "%", "lt": "<", "le": "<=", "eq": "==", "ne": "!=", "and": "&&", "or": "||"}
 _PRODUCTS = ("mul", "quot", "rem")

@@ -84,3 +84,14 @@ def test_nothing_is_declared_and_left_unused(tmp_path):
     command = [word for word in command if word != "-w"] + ["-fsyntax-only", *warnings]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("dtype", [td.f16, td.f8e4m3], ids=str)
+def test_nan_survives_a_narrow_float_that_is_never_stored(dtype):
+    @td.kernel
+    def rounded(x: In[f32, N], y: Out[f32, N]):
+        for n in td.tasks(N):
+            y[n] = x[n].to(dtype).to(f32)
+
+    x = np.array([np.nan, np.inf, 1.0], np.float32)
+    np.testing.assert_array_equal(rounded(x), [np.nan, np.inf if dtype is td.f16 else 448, 1])
