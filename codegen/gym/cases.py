@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from math import prod
+from math import prod, sqrt
 
 from tiledsl.codegen.problem import Problem
 from tiledsl.codegen.pypto.interface import Interface
@@ -17,6 +17,10 @@ from tiledsl.schedule import Schedule
 _FEW = 2  # indices of an `each` loop
 _TABLE = 61  # rows of a dim that no loop walks
 _PLAIN_INTEGERS, _STEERING_INTEGERS = 100, 8
+
+# Gym caps the absolute error at 0.1 for f16, which rounding alone exceeds from 256 up. So float inputs are scaled
+# down until a typical result is no larger than this.
+_TYPICAL = 32
 
 _HELPERS = {
     "_distinct": '''\
@@ -108,6 +112,7 @@ class Inputs:
         self.blank = set(blank)  # the outputs that the test allocates, as zeros
         self.uses = self.uses_at(problem.shape)
         self.positive = _under_roots(problem.kernel)
+        self.reach = next((2.0**-step for step in range(12) if _largest_result(problem, 2.0**-step) <= _TYPICAL), 1.0)
         self.dims = [reading.dim for reading in interface.readings]
 
     def uses_at(self, shape: Mapping[str, int]) -> dict[str, Use]:
@@ -128,8 +133,10 @@ class Inputs:
     def value_range(self, tensor: tile.Tensor | core.Tensor) -> tuple[float, float]:
         """What the values are drawn from, at the shape that the schedule was chosen for."""
         use = self.uses.get(tensor.name, Use())
-        if tensor.dtype.kind != "int":
-            return (0, 1) if tensor.dtype.kind == "bool" else (0.25, 1) if tensor.name in self.positive else (-1, 1)
+        if tensor.dtype.kind == "bool":
+            return 0, 1
+        if tensor.dtype.kind == "float":
+            return (0.25, 1) if tensor.name in self.positive else (-self.reach, self.reach)
         if use.limit is not None:
             return -1 if use.distinct else 0, self.limits(self.problem.shape)[tensor.name]
         reach = _STEERING_INTEGERS if use.scalar else _PLAIN_INTEGERS
@@ -177,3 +184,34 @@ def _under_roots(kernel: tile.Kernel) -> set[str]:
             is_square = stmt.op == "mul" and stmt.args[0] == stmt.args[1]
             origins[stmt.result.name] = {n for arg in stmt.args for n in origins.get(arg.name, ()) if not is_square}
     return found
+
+
+def _largest_result(problem: Problem, reach: float) -> float:
+    """Roughly the root mean square of the largest 16-bit result, if float inputs are uniform up to `reach`."""
+    axes, largest = tile.axes_of(problem.kernel), 0.0
+    sizes: dict[str, float] = {}
+    statements = list(tile.walk(problem.kernel.body))
+    carries = [carry for stmt in statements if isinstance(stmt, tile.Steps) for carry in stmt.carries]
+    last = {carry.result.name: carry.next.name for carry in carries}
+
+    def size(value: tile.Value) -> float:
+        name = value.name
+        while name in last:
+            name = last[name]
+        return sizes.get(name, 1.0)
+
+    for stmt in statements:
+        match stmt:
+            case tile.Load(result):
+                sizes[result.name] = (reach if result.dtype.kind == "float" else _PLAIN_INTEGERS) / sqrt(3)
+            case tile.Op(result, "mul", args):
+                sizes[result.name] = prod(map(size, args))
+            case tile.Op(result, "add" | "sub" | "neg" | "abs" | "maximum" | "where" | "cast" | "broadcast", args):
+                sizes[result.name] = max(map(size, args))
+            case tile.Dot(result, a, b, over):
+                sizes[result.name] = size(a) * size(b) * sqrt(axes[over].extent.evaluate(problem.shape))
+            case tile.Reduce(result, "sum" | "cumsum", source, axis):
+                sizes[result.name] = size(source) * sqrt(axes[axis].extent.evaluate(problem.shape))
+            case tile.Store(value=value) if value.dtype.size == 2:
+                largest = max(largest, size(value))
+    return largest

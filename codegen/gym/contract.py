@@ -9,8 +9,9 @@ from typing import Any
 from tiledsl.codegen.gym.cases import Case, Cases, Inputs
 from tiledsl.codegen.names import Unique, identifier
 from tiledsl.codegen.pypto.interface import AnyTensor, Interface
+from tiledsl.codegen.pypto.scalars import Printer
 from tiledsl.dtypes import DType, bf16, f8e4m3, f8e5m2, f16, f32
-from tiledsl.ir.expr import Expr, sym
+from tiledsl.ir.expr import Call, Expr, sym
 
 # Gym's thresholds: the exponents of `rtol` and `atol`, and the cap on the worst error. It has none for fp8, where
 # these allow one step of the format.
@@ -22,6 +23,13 @@ TOLERANCES: dict[DType, tuple[int, int, float]] = {
     f8e5m2: (-2, -16, 8192.0),
 }
 _LARGEST_DIM = 2**31 - 1
+
+
+class _Positive(Printer):
+    """For dims that are all above 0, so that no division needs a guard."""
+
+    def _divide(self, call: Call, text: str) -> str:
+        return text
 
 
 class Contract:
@@ -42,16 +50,19 @@ class Contract:
         self.params = {snake(name): value if math.isfinite(value) else str(value) for name, value in scalars.items()}
         self.symbols: dict[str, tuple[str, Expr]] = {}  # by symbol: the dim that it stands for, and its size
         self.solved: dict[str, Expr] = {}  # by dim: its value in terms of the symbols
-        for dim, tensor, axis, rest, factor in interface.readings:
-            size = tensor.shape[axis]
-            symbol = size.name or f"{tensor.name}.dim{axis}"
-            self.symbols[symbol] = dim, size
-            self.solved[dim] = (sym(symbol) - rest.substitute(self.solved)) // factor
+        for reading in interface.readings:
+            size = reading.tensor.shape[reading.axis]
+            symbol = size.name or f"{reading.tensor.name}.dim{reading.axis}"
+            self.symbols[symbol] = reading.dim, size
+            known = {dim: value for dim, value in self.solved.items() if value.name != dim}
+            self.solved[reading.dim] = reading.solve(sym(symbol)).substitute(known)
 
     def shape(self, tensor: AnyTensor) -> list[int | str]:
         own = {size: sym(symbol) for symbol, (_, size) in self.symbols.items()}
         sizes = [own.get(size, size.substitute(self.solved)) for size in tensor.shape]
-        return [size.value if size.value is not None else self.interface.printer.value(size) for size in sizes]
+        return [
+            size.value if size.value is not None else _Positive(self.interface.names.of).value(size) for size in sizes
+        ]
 
     def tensor(self, name: str, tensor: AnyTensor, is_input: bool) -> dict[str, Any]:
         dtype = tensor.dtype
@@ -98,9 +109,15 @@ class Contract:
             "default_params": self.params,
             "tolerance": {"atol": atol, "rtol": rtol},
             "dynamic_axes_ranges": {names.of(name): self.extent(*found, cases) for name, found in self.symbols.items()},
-            "shape_constraints": list(constraints),
+            "shape_constraints": [*constraints, *self.definitions()],
             "p0_cases": [self.case(case) for case in cases],
         }
+
+    def definitions(self) -> list[str]:
+        """What each symbol that is not one of the kernel's dims stands for."""
+        printer = self.interface.printer
+        derived = {name: size for name, (_, size) in self.symbols.items() if not size.name}
+        return [f"{printer.name(name)} == {printer.value(size)}" for name, size in derived.items()]
 
     def objections(self) -> list[str]:
         """What no true contract of this operator could get past the validator."""

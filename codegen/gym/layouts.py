@@ -68,7 +68,7 @@ class Operator:
         contract = Contract(self.interface, self.inputs, self.chooser, self.scalars)
         if objections := contract.objections():
             self.notes.append(f"Gym's validator will refuse SPEC.md: {'; '.join(objections)}")
-        formula = f"{self.interface.results()} = {self.op}({', '.join(contract.inputs)}), as under Definition"
+        formula = textwrap.dedent(self.definition())
         spec = contract.as_json(formula, self.constraints(), self.cases)
         stages = dict.fromkeys("12345", "pending")
         state = {"operator_name": self.op, "max_stage": 5, "current_stage": 1, "stage_status": stages}

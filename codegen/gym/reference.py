@@ -240,6 +240,8 @@ class Reference:
             shared = [self.terms.any(mask, (over,)) for mask in other if over in mask.axes or not mask.axes]
             text = self.terms.filled(side, tuple(dict.fromkeys((*own, *shared))), 0)
             text += ".double()" if dot.result.dtype is i32 else ".float()" * (side.dtype.size == 2)
+            if len(text) > _LONGEST_INLINE // 2:
+                text = self.terms.assign("left" if position else "right", Term(text, side.dtype)).text
             texts.append(text + ".T" * (len(side.axes) == 2 and side.axes[position] != over))
         product = f"({' @ '.join(texts)})"
         return Term(product + ".long().int()" * (dot.result.dtype is i32), dot.result.dtype, axes)
@@ -300,6 +302,8 @@ class Reference:
         self.body(loop.body)
         del self.bounds[len(self.bounds) - len(inside) :]
         for carry in loop.carries:
+            if not (self.uses[carry.result.name] or carry.result.name in self.symbols):
+                continue
             stepped = [self.terms.any(mask, carry.inner.axes) for mask in inside]
             self.values[carry.result.name] = self.terms.assign(carry.result.name, self.updated(carry, stepped))
             self.expose(carry.result)

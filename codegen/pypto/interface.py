@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from tiledsl.codegen.pypto.scalars import Printer
 from tiledsl.codegen.pypto.text import Lines, number, unsupported
 from tiledsl.dtypes import f32
 from tiledsl.ir import core, tile
-from tiledsl.ir.expr import Expr, sym
+from tiledsl.ir.expr import ZERO, Expr, sym
 
 AnyTensor = core.Tensor | tile.Tensor
 
@@ -20,6 +21,7 @@ _RESERVED = """
     pl vf torch floor_div floor_mod get_platform_info blocks device stream blockDim ffts_addr pto
     abs all any dict len list range str sum tuple zip
 """
+_PROBE = 2**31 - 1  # a size is linear in a dim if it is so at 0, at 1 and here
 _SUFFIXES = ("kernel", "wrapper", "golden", "golden_cpu")
 
 
@@ -37,7 +39,10 @@ class Reading(NamedTuple):
     tensor: AnyTensor
     axis: int
     rest: Expr
-    factor: int
+    factor: Expr
+
+    def solve(self, size: Expr) -> Expr:
+        return (size - self.rest) // self.factor
 
 
 class Interface:
@@ -74,7 +79,7 @@ class Interface:
         names, missing = self.names, set(dims) - {reading.dim for reading in self.readings}
         for tensor in self.tensors:
             readings = [reading for reading in self.readings if reading.tensor is tensor]
-            plain = [reading for reading in readings if reading.factor == 1 and reading.rest.value == 0]
+            plain = [reading for reading in readings if tensor.shape[reading.axis].name]
             if len(plain) == len(tensor.shape) > 1:
                 readings = []
                 code.add(f"{', '.join(self.shape(tensor))} = {names.of(tensor.name)}.shape")
@@ -85,11 +90,11 @@ class Interface:
                 if (stride := stride_name(tensor.name, axis)) in missing:
                     missing.remove(stride)
                     code.add(f"{names.of(stride)} = {names.of(tensor.name)}.stride({axis})")
-        for dim, tensor, axis, rest, factor in self.readings:
-            size = f"{names.of(tensor.name)}.shape[{axis}]"
-            size = size if rest.value == 0 else f"({size} - {self.printer.operand(rest)})"
-            if factor != 1 or rest.value != 0:
-                code.add(f"{names.of(dim)} = {size}" + f" // {factor}" * (factor != 1))
+        for reading in self.readings:
+            if not reading.tensor.shape[reading.axis].name:
+                value = self.printer.value(reading.solve(sym("@size")))
+                size = f"{names.of(reading.tensor.name)}.shape[{reading.axis}]"
+                code.add(f"{names.of(reading.dim)} = " + re.sub(rf"\b{names.of('@size')}\b", size, value))
         if missing:
             raise unsupported(f"read {min(missing)} from the shapes of the tensors", "make it a dim of some tensor")
 
@@ -114,7 +119,8 @@ def _readings(tensors: Sequence[AnyTensor]) -> list[Reading]:
             unknown = size.symbols() - found.keys()
             if len(unknown) == 1:
                 dim = unknown.pop()
-                rest = size - sym(dim) * size.coefficient(dim)
-                if dim not in rest.symbols():
-                    found[dim] = Reading(dim, tensor, axis, rest, size.coefficient(dim))
+                rest = size.substitute({dim: 0})
+                factor = size.substitute({dim: 1}) - rest
+                if factor != ZERO and size.substitute({dim: _PROBE}) == factor * _PROBE + rest:
+                    found[dim] = Reading(dim, tensor, axis, rest, factor)
     return list(found.values())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import textwrap
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from tiledsl.codegen.lower.fences import fence_vector_work
@@ -15,7 +16,7 @@ from tiledsl.codegen.pypto.wrapper import CHECKS, write_wrapper
 from tiledsl.dtypes import f32
 from tiledsl.errors import InputError
 from tiledsl.ir import core
-from tiledsl.ir.expr import Expr
+from tiledsl.ir.expr import TRUE, Expr
 
 ARCH = 3510
 
@@ -60,7 +61,7 @@ def build(program: core.Program) -> Module:
     digest = hashlib.sha256("\n".join((*device, kernel)).encode()).hexdigest()[:8]
     device.append(f'@pl.jit(arch="a5", auto_mutex=True, name="{interface.op}_{digest}")\n{kernel}')
 
-    guards = tuple(dict.fromkeys((*_open_guards(program), *printer.transfers.guards)))
+    guards = _guards(program, printer.transfers.guards)
     constants = {f"_{name.upper()}": value for name, value in printer.constants.values()}
     wrapper = write_wrapper(program, interface, guards, list(constants))
     imports = ["import pypto_pro.language as pl", "import torch"]
@@ -70,11 +71,18 @@ def build(program: core.Program) -> Module:
     return Module(interface, "\n".join(imports), "\n\n\n".join(parts), guards)
 
 
-def _open_guards(program: core.Program) -> list[Expr]:
-    """The guards without the dims that they fix. Those are numbers in the tensors' shapes, and are checked there."""
-    sides = [guard.call.args for guard in program.guards if guard.call and guard.call.op == "eq"]
-    fixed = {dim.name: size for dim, size in sides if dim.name and dim.name not in program.dims and not size.terms}
-    return [guard for guard in (guard.substitute(fixed) for guard in program.guards) if guard.terms]
+def _guards(program: core.Program, pitches: Iterable[Expr]) -> tuple[Expr, ...]:
+    """The program's guards, and those limits on pitches that they do not imply.
+
+    A dim that a guard fixes is a number in the tensors' shapes, and is checked there.
+    """
+    tests = [(guard.call.op, guard.call.args[0].name, guard.call.args[1]) for guard in program.guards if guard.call]
+    limits = [(op, dim, size) for op, dim, size in tests if dim and not size.terms]
+    fixed = {dim: size for op, dim, size in limits if op == "eq" and dim not in program.dims}
+    most = {dim: size for op, dim, size in limits if op in ("le", "lt")}
+    guards = [guard.substitute(fixed) for guard in program.guards]
+    guards += [limit for limit in pitches if limit.substitute(most) != TRUE]
+    return tuple(dict.fromkeys(guard for guard in guards if guard.terms))
 
 
 def _preamble(program: core.Program, constants: dict[str, float]) -> str:

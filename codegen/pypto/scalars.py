@@ -73,10 +73,7 @@ class Printer:
     def _compare(self, sign: str, left: Expr, right: Expr, signed: bool = False) -> str:
         if not left.terms:
             sign, left, right = _MIRRORED[sign], right, left
-        sides = (
-            self.operand(side, signed) if side.call and side.call.op == "select" else self.value(side, signed)
-            for side in (left, right)
-        )
+        sides = (self.operand(side, signed) if side.call else self.value(side, signed) for side in (left, right))
         return f" {sign} ".join(sides)
 
     def _atom(self, atom: Atom, signed: bool) -> str:

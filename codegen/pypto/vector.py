@@ -23,12 +23,18 @@ _BARRIERS = {
 }
 _SPELLINGS = {
     **{"and": "and_", "or": "or_", "not": "not_", "bitand": "and_", "shrs": "shift_right"},
+    **{"fill": "full", "cast": "astype"},
     **{f"{op}s": op for op in ("lt", "le", "gt", "ge", "eq", "ne")},
 }
 # `vf.astype` has no form for this pair. Every step on the way is exact.
 _DETOURS = {(i8, i32): (f16, f32)}
 
 WAIT_FOR_VECTOR_WORK = "vf.mem_bar(mode=pl.MemBarMode.VV_ALL)"
+
+
+def spelling(op: str) -> str:
+    """The name in `vf` of one of the register IR's operations."""
+    return _SPELLINGS.get(op, op)
 
 
 def survives_printing(value: float) -> bool:
@@ -186,7 +192,7 @@ class FunctionPrinter:
             raw = self.temporary(f"{dst.name}_bits", "select", *sides, mask)
             self.assign(dst, "bit_cast", raw, f"dtype={pl_dtype(dtype)}")
         else:
-            self.assign(dst, _SPELLINGS.get(op, op), *args, mask)
+            self.assign(dst, spelling(op), *args, mask)
 
     def operand(self, arg: reg.Reg | reg.Number, dtype: DType) -> str:
         if isinstance(arg, reg.Reg):

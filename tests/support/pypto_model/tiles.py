@@ -21,7 +21,10 @@ def _packed_bytes(matrix):
 
 
 def _strided(array, rows, pitch, cols):
-    return np.lib.stride_tricks.as_strided(array, (rows, cols), (pitch * array.itemsize, array.itemsize))
+    bits = array.view(f"u{array.itemsize}")  # NumPy cannot take strided views of every fp8 type
+    return np.lib.stride_tricks.as_strided(bits, (rows, cols), (pitch * array.itemsize, array.itemsize)).view(
+        array.dtype
+    )
 
 
 class Allocation:

@@ -1,0 +1,34 @@
+"""Every example exports, and the exported files are right on the model."""
+
+import pytest
+
+from support.examples import EXAMPLES
+from support.gym import run_tests
+from support.lowering import problem_of
+from support.pypto_model import run_source
+from tiledsl.codegen.choose import choose
+from tiledsl.codegen.knobs import knobs_of
+from tiledsl.codegen.pypto import installed
+from tiledsl.schedule import Schedule
+
+pytest.importorskip("torch")
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_an_exported_example(name, tmp_path):
+    """Small tiles on two cores, so that each core has several and the shapes stay quick to run."""
+    example = EXAMPLES[name]
+    shape, dtype = example.shapes[0], example.dtypes[-1]
+    problem = problem_of(example.kernel, shape, T=dtype)
+    knobs = knobs_of(problem)
+    on_cube = {knob for product in knobs.products for knob in (product.m, product.n, product.k)}
+    tiles = {knob: 32 if knob in on_cube else 96 if loop.lanes else 4 for knob, loop in knobs.tile.items()}
+    inputs = example.inputs(shape, dtype)
+    scalars = {argument.name: inputs[argument.name] for argument in example.signature.arguments}
+    kernel = example.kernel.options(schedule=Schedule(tile=tiles, cores=2))
+    done = kernel.export(shape=shape, dtype=dtype, arguments=scalars, gym=tmp_path)
+
+    assert done.parsed == installed.is_installed()
+    assert run_tests(done, "several_tiles")
+    _, program = choose(problem, done.schedule)
+    example.check(inputs, run_source(done.files[0].read_text(), program, inputs, scalars))
