@@ -115,7 +115,7 @@ def test_running_out_of_flags_is_reported_or_refused():
     assert "a has 1 of 3 buffers: its pipes have no more flags" in program_of(nested, shape, "buffers 3").notes
     checked_run(nested, shape, "tile m=8; cores 1; buffers 3")
     with pytest.raises(ScheduleError, match="need 9 flags between MTE2 and V, and there are 6"):
-        program_of(nested, shape, "buffers a=3 b=3 c=3")
+        program_of(nested, shape, "buffers a=3 b=3 c=3; split n=1")
 
 
 @both_chips
