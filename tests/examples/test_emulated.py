@@ -4,10 +4,10 @@ import random
 
 import numpy as np
 import pytest
+
 from support.examples import EXAMPLES, copies
 from support.lowering import A5, problem_of
 from support.schedules import random_schedule
-
 from tiledsl.schedule import Order, Schedule
 
 LONG = 151_936

@@ -5,11 +5,11 @@ import re
 
 import numpy as np
 import pytest
+
+import tiledsl as td
 from support.examples import EXAMPLES, copies
 from support.lowering import A2, A5, checked_run, program_of
 from support.tracing import trace
-
-import tiledsl as td
 from tiledsl import In, Out, f16, f32, i32
 from tiledsl.errors import CheckError, ScheduleError
 from tiledsl.ir import core

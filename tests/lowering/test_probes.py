@@ -3,6 +3,7 @@
 import random
 
 import pytest
+
 from support.lowering import A2, A5, checked_run, problem_of
 from support.probes import PROBES, SHAPE
 from support.schedules import random_schedule

@@ -5,11 +5,11 @@ import sys
 
 import numpy as np
 import pytest
+
+import tiledsl as td
 from support.examples import EXAMPLES
 from support.lowering import A2, A5, checked_run, program_of
 from support.probes import PROBES, SHAPE
-
-import tiledsl as td
 from tiledsl import In, InOut, Out, f16, f32, i32, i64
 from tiledsl.errors import InputError, KernelError, ScheduleError
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
+
 from support.examples import EXAMPLES
 from support.lowering import A2, A5, program_of
 from support.probes import PROBES, SHAPE
 from support.tracing import trace
-
 from tiledsl.ir import core
 
 

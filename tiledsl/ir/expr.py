@@ -198,6 +198,8 @@ def apply(op: str, *operands: Expr | int) -> Expr:
         known, other = (b, a) if a.terms else (a, b)
         return other if bool(known.const) == (op == "and") else const(int(op == "or"))
     if op in ("floordiv", "quot", "mod", "rem"):
+        if a == ZERO:
+            return ZERO
         if not b.terms and b.const > 0 and all(factor % b.const == 0 for _, factor in a.terms):
             whole = Expr(tuple((atom, factor // b.const) for atom, factor in a.terms), a.const // b.const)
             return whole if op in ("floordiv", "quot") else const(a.const % b.const)
