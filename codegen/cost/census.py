@@ -14,6 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tiledsl.codegen.cost.arrays import Numbers, collapse, evaluate
+from tiledsl.codegen.cost.instructions import issued
 from tiledsl.codegen.cost.outline import Branch, Cycle, Outline, Part, Step, move_of, outline
 from tiledsl.codegen.problem import Problem
 from tiledsl.ir import calls, core
@@ -66,9 +67,16 @@ def gm_name(end: core.Tile | core.Window, program: core.Program) -> str | None:
     return program.relay if end.space is core.Space.GM else None
 
 
-def moved_size(move: core.Move) -> int:
-    """The bytes of one element on its way: a conversion happens before the result leaves L0C."""
-    return move.target.dtype.size
+def _done_by(step: Step, sizes: list[Numbers], arch: int) -> tuple[Numbers, Numbers]:
+    """The instructions of one execution, and its bytes or MACs."""
+    match step.work:
+        case core.Move() as move:
+            return issued(move, sizes[0], sizes[1], arch)
+        case calls.RowByRow(move):
+            return sizes[0], issued(move, sizes[0], sizes[1], arch)[1]
+        case core.Fetch(source=source):
+            return 0, (sizes[0] != 0) * source.dtype.size
+    return 1, sizes[0] * sizes[1] * sizes[2]
 
 
 @functools.cache
@@ -84,7 +92,7 @@ class _Counting:
 
     def __init__(self, outline: Outline, exact: bool) -> None:
         self.outline, self.exact = outline, exact
-        self.totals: dict[Step, list[float]] = {}  # executions, rows, and the product of all sizes
+        self.totals: dict[Step, list[float]] = {}  # instructions, and bytes or MACs
         self.loads = np.zeros(outline.blocks)
 
     def run(self, part: Part, values: dict[str, Numbers], weight: Numbers) -> None:
@@ -99,18 +107,14 @@ class _Counting:
                 self._cycle(node, values, weight)
 
     def _add(self, step: Step, sizes: list[Numbers], weight: Numbers) -> None:
-        if isinstance(step.work, core.Fetch):
-            weight, sizes = weight * (sizes[0] != 0), [1]
-        totals = self.totals.setdefault(step, [0.0, 0.0, 0.0])
+        blocks = self.outline.blocks
         if all(isinstance(size, int) for size in sizes):
-            weight = weight.reshape(-1, self.outline.blocks).sum(axis=0)
-        totals[0] += weight.sum()
-        product = weight * sizes[0]
-        totals[1] += product.sum()
-        for size in sizes[1:]:
-            product = product * size
-        totals[2] += product.sum()
-        self.loads += (weight * load_of(step, sizes)).reshape(-1, self.outline.blocks).sum(axis=0)
+            weight = weight.reshape(-1, blocks).sum(axis=0)
+        instructions, amount = _done_by(step, sizes, self.outline.program.arch)
+        totals = self.totals.setdefault(step, [0.0, 0.0])
+        totals[0] += float((weight * instructions).sum())
+        totals[1] += float((weight * amount).sum())
+        self.loads += (weight * load_of(step, sizes)).reshape(-1, blocks).sum(axis=0)
 
     def _branch(self, branch: Branch, values: dict[str, Numbers], weight: Numbers) -> None:
         condition = evaluate(branch.condition, values)
@@ -162,6 +166,16 @@ def _count_side(outline: Outline, side: Side, exact: bool) -> _Counting:
     return counting
 
 
+def _gm_ends(work: core.Work, program: core.Program) -> Iterator[tuple[str, bool]]:
+    """Each tensor that a piece of work touches, and whether it writes it."""
+    if isinstance(work, core.Fetch) and (name := gm_name(work.source, program)):
+        yield name, False
+    if move := move_of(work):
+        for end, written in ((move.source, False), (move.target, True)):
+            if name := gm_name(end, program):
+                yield name, written
+
+
 def take_census(outline: Outline, exact: bool = False) -> Census:
     sides = {side: _count_side(outline, side, exact) for side in outline.parts}
     path_bytes: Counter[str] = Counter()
@@ -169,20 +183,14 @@ def take_census(outline: Outline, exact: bool = False) -> Census:
     streams: dict[tuple[Side, str, bool], float] = {}
     macs = 0
     for side, counting in sides.items():
-        for step, (executions, rows, elements) in counting.totals.items():
-            if isinstance(step.work, core.Mmad):
-                macs += round(elements)
-            if isinstance(step.work, core.Fetch) and isinstance(step.work.source, core.Window):
-                key = (side, step.work.source.tensor.name, False)
-                streams[key] = streams.get(key, 0) + executions * step.work.source.dtype.size
-            if (move := move_of(step.work)) is None:
-                continue
-            path, size = f"{move.source.space.name}>{move.target.space.name}", round(elements * moved_size(move))
-            path_bytes[path] += size
-            transfers[path] += round(rows if isinstance(step.work, calls.RowByRow) else executions)
-            for end, written in ((move.source, False), (move.target, True)):
-                if name := gm_name(end, outline.program):
-                    streams[side, name, written] = streams.get((side, name, written), 0) + size
+        for step, (instructions, amount) in counting.totals.items():
+            if move := move_of(step.work):
+                path = f"{move.source.space.name}>{move.target.space.name}"
+                path_bytes[path] += round(amount)
+                transfers[path] += round(instructions)
+            macs += round(amount) if isinstance(step.work, core.Mmad) else 0
+            for name, written in _gm_ends(step.work, outline.program):
+                streams[side, name, written] = streams.get((side, name, written), 0) + amount
     read, wrote = _by_tensor(streams, False), _by_tensor(streams, True)
     loads = {side: counting.loads for side, counting in sides.items()}
     used = int(np.count_nonzero(sum(loads.values())))

@@ -22,6 +22,7 @@ class Constants:
     launch: float = _is("us", "a launch on one core that does nothing", zero=True)
     vector_core_start: float = _is("us", "added by each further block of a vector kernel", zero=True)
     cube_core_start: float = _is("us", "added by each further block of a kernel that uses the cube", zero=True)
+    cold_instruction: float = _is("us", "fetching each of a kernel's first instructions", zero=True)
 
     scalar_statement: float = _cycles("one line of index arithmetic, a branch or a loop's step")
     scalar_issue: float = _cycles("the scalar unit's time to start one instruction, with its flags")
@@ -36,7 +37,7 @@ class Constants:
     l2_bandwidth: float = _is("GB/s", "what all cores together move to and from L2")
     l2_usable: float = _is("share", "the part of L2 that holds data until it is used again")
     l2_warm: float = _is("share", "inputs that are in L2 at the launch, when everything fits", zero=True)
-    same_address_cost: float = _is("factor", "L2 time added when all cores read one address at once", zero=True)
+    l2_dirty: float = _is("share", "writes that push out what earlier kernels wrote, when everything fits", zero=True)
 
     transfer_setup: float = _cycles("the least time of a transfer to or from GM")
     transfer_row: float = _cycles("the least time of one of its rows")

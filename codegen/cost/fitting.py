@@ -21,7 +21,7 @@ _NUDGE = 0.04  # for slopes: wide enough to see past the corners of a maximum
 _LONGEST_STEP = 0.6
 _DAMPINGS = (0.03, 0.3, 3.0, 30.0)
 _MOST_ROUNDS = 25
-_LEAST_PROGRESS = 1e-3
+_LEAST_PROGRESS = 3e-3
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,11 +46,18 @@ def fit(
     measured: Sequence[float],
     priors: Mapping[str, Prior],
     noise: Sequence[float],
+    weights: Sequence[float] | None = None,
+    guess: Mapping[str, float] | None = None,
 ) -> Fit:
-    """Damped Gauss-Newton steps. `noise` is the relative error to expect of each prediction."""
+    """Damped Gauss-Newton steps from `guess`, or else from the priors.
+
+    `noise` is the relative error to expect of each prediction, and `weights` its say.
+    """
     start = np.log([prior.value for prior in priors.values()])
     ceiling = np.log([prior.most for prior in priors.values()])
     stiffness = 1 / np.log([prior.doubt for prior in priors.values()]) ** 2
+
+    say = np.ones(len(measured)) if weights is None else np.asarray(weights)
 
     def errors(point: Floats) -> Floats:
         predicted = np.maximum(predict(dict(zip(priors, np.exp(point).tolist(), strict=True))), 1e-9)
@@ -58,14 +65,14 @@ def fit(
         return scaled
 
     def loss(point: Floats, found: Floats) -> float:
-        return float(4 * np.log1p(found**2 / 4).sum() + stiffness @ (point - start) ** 2)
+        return float(2 * say @ (np.sqrt(1 + found**2) - 1) + stiffness @ (point - start) ** 2)
 
-    point, found = start, errors(start)
-    curvature = np.diag(stiffness)
+    point = start if guess is None else np.log([guess[name] for name in priors])
+    found, curvature = errors(point), np.diag(stiffness)
     for _ in range(_MOST_ROUNDS):
         nudges = np.diag(np.where(point + _NUDGE > ceiling, -_NUDGE, _NUDGE))
         slopes = np.array([(errors(point + nudge) - found) / nudge.sum() for nudge in nudges])
-        weighted = slopes / (1 + found**2 / 4)
+        weighted = slopes * say / np.sqrt(1 + found**2)
         curvature = weighted @ slopes.T + np.diag(stiffness)
         gradient = weighted @ found + stiffness * (point - start)
         trials = []

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -27,7 +27,6 @@ class Footprint:
     """One tensor's traffic. `distinct` bytes are read at all, and `curve[i]` of them by the time `times[i]`.
 
     Time runs from 0 to 1 over the tasks. `fetched` is what the tasks read, not counting what one task reads twice.
-    `sharing` is the part of the other cores that read the same address as one core at the same time.
     """
 
     read: float
@@ -36,7 +35,6 @@ class Footprint:
     stored: float
     bypass: bool
     fetched: float
-    sharing: float = 0.0
     wave: float = 1.0  # the time that one task on every core takes
     times: tuple[float, ...] = (0.0, 1.0)
     curve: tuple[float, ...] = ()
@@ -112,19 +110,8 @@ def _followed(plain: Footprint, site: _Site, outline: Outline) -> Footprint:
     if starts.size < tasks:  # the rest goes on as the second half of what was followed
         slope = (curve[-1] - np.interp(times[-1] / 2, times, curve)) / (times[-1] / 2)
         times, curve = np.append(times, 1.0), np.append(curve, curve[-1] + slope * (1 - times[-1]))
-    sharers = wave / int(np.searchsorted(firsts, wave))
-    return Footprint(
-        read=plain.read,
-        written=plain.written,
-        distinct=plain.distinct,
-        stored=plain.stored,
-        bypass=plain.bypass,
-        fetched=max(each * tasks, plain.distinct),
-        sharing=(sharers - 1) / max(outline.blocks - 1, 1),
-        wave=wave / tasks,
-        times=tuple(times.tolist()),
-        curve=tuple(curve.tolist()),
-    )
+    fetched = max(each * tasks, plain.distinct)
+    return replace(plain, fetched=fetched, wave=wave / tasks, times=tuple(times.tolist()), curve=tuple(curve.tolist()))
 
 
 def footprints(outline: Outline, counters: Counters) -> dict[str, Footprint]:

@@ -51,14 +51,14 @@ def dram_traffic(footprints: Mapping[str, Footprint], scratch: frozenset[str], c
     cached = {name: footprint for name, footprint in footprints.items() if not footprint.bypass}
     resident = sum(max(footprint.distinct, footprint.stored) for footprint in cached.values())
     kept = min(capacity / resident, 1.0) if resident else 1.0
-    warm = c.l2_warm * max(1 - resident / capacity, 0.0)
+    warm = c.l2_warm * max(1 - (resident / capacity) ** 2, 0.0)
     full_at = _filling_time(cached, capacity) if kept < 1 else 1.0
     missed, evicted = {}, {}
     for name, footprint in footprints.items():
         if footprint.bypass:
             missed[name], evicted[name] = footprint.read, footprint.written
             continue
-        evicted[name] = footprint.stored * (1 - kept)
+        evicted[name] = footprint.stored * (1 - kept * (1 - c.l2_dirty))
         if name in scratch:
             missed[name] = footprint.distinct * (1 - kept)
         else:

@@ -35,6 +35,7 @@ PIPE_NAMES: dict[tuple[Side, Pipe], str] = {
     ("vector", Pipe.S): "aiv_scalar",
 }
 _BOUNDS = {"mac": "cube", "vec": "vector"}
+_COLD_INSTRUCTIONS = 24  # later ones are taken to be fetched while earlier ones run
 
 
 @dataclass(frozen=True, slots=True)
@@ -128,8 +129,6 @@ class _Memory:
         # Other traffic takes its turn on DRAM too, but at most every second one.
         own = self.cycles.get((access.side, access.written), 0.0)
         turns = min(self.dram_cycles / own, 2.0) if own else 1.0
-        if footprint and not access.written:
-            l2_cost *= 1 + c.same_address_cost * footprint.sharing**2
         return Stream(min(share, 1.0), cores * share * turns / (c.dram_bandwidth * self.per_cycle), l2_cost)
 
 
@@ -144,7 +143,7 @@ def _prices(load: Workload, memory: _Memory, c: Constants) -> list[Price]:
         elif isinstance(work, registers.Function):
             prices.append(functions.price(work, sizes))
         elif isinstance(work, core.Move):
-            prices.append(price_local(work, sizes[0], sizes[1], c))
+            prices.append(price_local(work, sizes[0], sizes[1], load.chip, c))
         elif isinstance(work, core.Mmad):
             prices.append(price_mmad(work, sizes[0], sizes[1], sizes[2], load.chip, c))
         elif isinstance(work, core.Clear):
@@ -176,7 +175,8 @@ def price(load: Workload, c: Constants, bars: list[Bar] | None = None) -> Timing
         pipe = Pipe.MTE2 if not written else Pipe.FIX if side == "cube" else Pipe.MTE3
         pipes[PIPE_NAMES[side, pipe]] += core_us - played
     start = c.cube_core_start if "cube" in cores else c.vector_core_start
-    return Timing(c.launch + start * (load.blocks - 1), core_us, dram_us, pipes, memory.traffic)
+    launch_us = c.launch + start * (load.blocks - 1) + c.cold_instruction * min(load.instructions, _COLD_INSTRUCTIONS)
+    return Timing(launch_us, core_us, dram_us, pipes, memory.traffic)
 
 
 def _bound(timing: Timing) -> str:

@@ -11,14 +11,12 @@ from dataclasses import dataclass
 
 from tiledsl.chips import Chip
 from tiledsl.chips.chip import FRACTAL
-from tiledsl.codegen.cost.census import moved_size
 from tiledsl.codegen.cost.constants import Constants
+from tiledsl.codegen.cost.instructions import BLOCK, issued, padded
 from tiledsl.codegen.cost.timeline import Price
 from tiledsl.ir import core
 from tiledsl.ir.core import Space
 from tiledsl.ir.tile import Side
-
-_BLOCK = 32  # bytes: rows start on these in UB, and a fractal is one wide
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,11 +48,11 @@ def describe_access(
 ) -> Access:
     written = move.target.space is Space.GM
     remote, local = (move.target, move.source) if written else (move.source, move.target)
-    size = moved_size(move)
+    size = move.target.dtype.size
     if isinstance(remote, core.Window):
         strides = [stride.evaluate(values) for stride in remote.tensor.strides]
         pitch = sum(by * stride for by, stride in zip(remote.step, strides, strict=True))
-        aligned = all(stride * size % _BLOCK == 0 for stride in strides[:-1])
+        aligned = all(stride * size % BLOCK == 0 for stride in strides[:-1])
     else:
         pitch, aligned = remote.buffer.cols, True
     runs = 1 if pitch == cols else rows
@@ -79,20 +77,16 @@ def price_access(access: Access, stream: Stream, c: Constants) -> Price:
         miss = (size + access.runs * c.miss_run_overhead) / (c.ub_miss_rate if to_ub else c.l1_miss_rate)
         own = hit + stream.missing * max(miss - hit, 0.0)
         latency = c.l2_latency + stream.missing * (c.dram_latency - c.l2_latency)
-    shared = max(size * stream.l2_cost, dram_bytes(access, c) * stream.dram_cost)
+    shared = size * (1 - stream.missing) * stream.l2_cost + dram_bytes(access, c) * stream.dram_cost
     cycles = max(access.instructions * c.transfer_setup, access.bursts * c.transfer_row, own, shared)
     # Waiting in line for a shared resource and the latency of reaching it overlap, in part.
     hidden = min(cycles - own, latency) * c.latency_overlap if shared >= cycles else 0.0
     return cycles, latency - hidden, access.instructions * c.scalar_issue
 
 
-def _padded(size: int, unit: int) -> int:
-    return -(-size // unit) * unit
-
-
-def price_local(move: core.Move, rows: int, cols: int, c: Constants) -> Price:
-    """A transfer inside a block. Whole fractals move, whatever the sizes."""
-    size = _padded(rows, FRACTAL) * _padded(cols * moved_size(move), _BLOCK)
+def price_local(move: core.Move, rows: int, cols: int, chip: Chip, c: Constants) -> Price:
+    """A transfer inside a block."""
+    instructions, size = issued(move, rows, cols, chip.arch)
     match move.target.space:
         case Space.L0A:
             rate = c.l0a_rate
@@ -102,7 +96,7 @@ def price_local(move: core.Move, rows: int, cols: int, c: Constants) -> Price:
             rate = c.l0c_ub_rate * (2 if move.halves else 1)
         case _:
             rate = c.ub_l1_rate
-    return size / rate, c.local_latency, c.scalar_issue
+    return size / rate, c.local_latency, instructions * c.scalar_issue
 
 
 def cube_depth(chip: Chip, dtype_size: int, c: Constants) -> float:
@@ -112,6 +106,6 @@ def cube_depth(chip: Chip, dtype_size: int, c: Constants) -> float:
 
 def price_mmad(mmad: core.Mmad, m: int, n: int, k: int, chip: Chip, c: Constants) -> Price:
     size = mmad.a.dtype.size
-    steps = _padded(k, _BLOCK // size) / cube_depth(chip, size, c)
-    fractals = _padded(m, FRACTAL) * _padded(n, FRACTAL) / FRACTAL**2
+    steps = padded(k, BLOCK // size) / cube_depth(chip, size, c)
+    fractals = padded(m, FRACTAL) * padded(n, FRACTAL) / FRACTAL**2
     return c.mmad_setup + fractals * steps, c.mmad_latency, c.scalar_issue

@@ -33,6 +33,7 @@ class Workload:
     trace: Trace
     details: list[Access | Issue | None]
     typical: dict[tuple[str, bool], Access]
+    instructions: int
     stretch: float
     crowd: float
     notes: tuple[str, ...]
@@ -71,6 +72,7 @@ def workload(program: core.Program, problem: Problem) -> Workload:
         trace=traced,
         details=details,
         typical={(access.tensor, access.written): access for access in accesses},
+        instructions=len({id(work) for work, _ in traced.jobs}),
         stretch=most / traced.load if traced.load else 1.0,
         crowd=float(loads.sum()) / most if most else 1.0,
         notes=shaped.notes,

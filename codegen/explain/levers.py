@@ -13,6 +13,7 @@ from tiledsl.errors import ScheduleError
 from tiledsl.schedule import Order, Reuse, Schedule
 
 WORTHWHILE = 0.02  # a smaller predicted gain is not worth an experiment
+_DEFAULT = "the default schedule"
 
 
 @dataclass(frozen=True, slots=True)
@@ -157,7 +158,7 @@ _LEVERS: tuple[tuple[str, str, Callable[[_Start], Iterator[Schedule]]], ...] = (
     ("buffers", "deeper buffering pays only while the busiest pipe is often idle", _buffers),
     ("cores", "each core launched costs start-up time", _cores),
     ("unroll", "the device compiler may unroll by itself", _unroll),
-    ("the default schedule", "it changes several things at once", _default),
+    (_DEFAULT, "it changes several things at once", _default),
 )
 
 
@@ -203,4 +204,8 @@ def try_levers(problem: Problem, schedule: Schedule, current: Estimate, costs: C
             time_us, best = min(found, key=lambda result: result[0])
             gain, bits = 1 - time_us / current.time_us, _changes_bits(schedule, best, start.knobs)
             levers.append(Lever(name, trap, _change(schedule, best), best, time_us, gain, bits))
+    if len(levers) > 1 and levers[-1].name == _DEFAULT:  # it explains nothing, so it must beat the rest clearly
+        best_single = min(lever.time_us for lever in levers[:-1])
+        if levers[-1].time_us > (1 - WORTHWHILE) * best_single:
+            levers.pop()
     return sorted(levers, key=lambda lever: lever.time_us)

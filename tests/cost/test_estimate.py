@@ -1,0 +1,146 @@
+import math
+import random
+from dataclasses import replace
+
+import pytest
+
+from support import costing, probes
+from support.costing import BIG_A5, add, causal, estimate_of, linear, normalise, scale, time_of
+from support.lowering import A2, A5, problem_of, program_of
+from support.schedules import random_schedule
+from tiledsl.chips import find_chip
+from tiledsl.codegen.cost import estimate, load_costs, roofline, trace
+from tiledsl.codegen.cost.table import Entry
+from tiledsl.codegen.cost.workload import workload
+from tiledsl.dtypes import f16, f32
+
+
+def costs_with(soc=A5, **values):
+    return load_costs(find_chip(soc)).updated({name: Entry(value, "assumed", "") for name, value in values.items()})
+
+
+def test_one_buffer_adds_the_stages_and_two_overlap_them():
+    """With nothing else costing time, a tile takes 400 cycles to load, 300 to compute and 100 to store."""
+    free = ("launch", "scalar_statement", "scalar_issue", "flag_latency", "l2_latency", "dram_latency", "store_latency")
+    free += ("arithmetic", "load_store", "arithmetic_latency", "load_store_latency", "mask_update", "miss_run_overhead")
+    rates = {"ub_load_rate": 8192 / 400, "ub_miss_rate": 8192 / 400, "ub_store_rate": 8192 / 100}
+    costs = costs_with(**dict.fromkeys(free, 0.0), **rates, function_call=300)
+
+    def cycles(buffers):
+        return 1650 * time_of(scale, f"tile m=1 n=4096; cores 1; buffers {buffers}", costs=costs, M=1000, N=4096)
+
+    assert cycles(1) == pytest.approx(1000 * (400 + 300) + 100)  # the store has a buffer of its own
+    assert cycles(2) == pytest.approx(1000 * 400 + 300 + 100)
+
+
+@pytest.mark.parametrize("soc", [A5, A2])
+@pytest.mark.parametrize("kernel", [add, normalise, linear, causal])
+def test_shortened_loops_give_the_time_of_whole_ones(kernel, soc, monkeypatch):
+    rng = random.Random(kernel.name + soc)
+    for _ in range(4):
+        problem = problem_of(kernel, {dim: rng.randint(300, 700) for dim in "MNKS"} | {"H": 2, "D": 64}, soc)
+        _, program = random_schedule(problem, rng)
+        shortened = estimate(program, problem).time_us
+        with monkeypatch.context() as patch:
+            patch.setattr(trace, "_TAIL", 10**9)
+            patch.setattr(trace, "_alike", lambda one, other: False)
+            assert shortened == pytest.approx(estimate(program, problem).time_us, rel=0.12), program.schedule
+
+
+@pytest.mark.parametrize("kernel", [add, linear, causal])
+def test_the_trace_does_not_grow_with_the_shape(kernel):
+    def events(size):
+        shape = {**dict.fromkeys("MNKS", size), "H": 64, "D": 128}
+        schedule = {add: "tile m=1 n=4096", linear: "tile m=128 n=128 k=128", causal: "tile i=128 j=128"}[kernel]
+        load = workload(program_of(kernel, shape, schedule), problem_of(kernel, shape))
+        return sum(map(len, load.trace.events.values()))
+
+    assert events(2**22) <= 1.2 * events(2**15)
+
+
+@pytest.mark.parametrize("soc", [A5, A2])
+def test_every_probe_has_a_sound_estimate(soc):
+    rng = random.Random(soc)
+    for kernel in probes.PROBES.values():
+        problem = problem_of(kernel, probes.SHAPE, soc)
+        found = estimate(random_schedule(problem, rng)[1], problem)
+        assert 0 < found.core_us < found.time_us < math.inf, kernel.name
+        assert max(found.pipes.values()) <= 1.05 * found.core_us, kernel.name
+        assert 0 < found.balance <= 1
+        assert found.time_us >= roofline(problem).ini.cube_us
+
+
+def test_the_slowest_core_counts():
+    even, uneven = (
+        estimate_of(linear, "tile m=256 n=256; split k=1", BIG_A5, M=256 * rows, N=256, K=8192) for rows in (4, 33)
+    )
+    assert (even.balance, round(uneven.balance, 2)) == (1, round(33 / 64, 2))
+    assert uneven.core_us > 1.8 * even.core_us
+
+
+def test_cube_and_vector_cores_overlap_only_with_two_buffers():
+    one, two = (estimate_of(causal, f"tile i=128 j=128; buffers {count}", H=28, S=2048, D=128) for count in (1, 2))
+    assert one.ratios["aic_mac"] + one.ratios["aiv_vec"] <= 1
+    assert two.ratios["aic_mac"] + two.ratios["aiv_vec"] > 1.2
+
+
+def test_the_cube_pays_for_whole_fractals():
+    one, sixteen, seventeen = (
+        estimate_of(linear, "tile m=32 n=256 k=256", M=rows, N=256, K=4096).pipes["aic_mac"] for rows in (1, 16, 17)
+    )
+    assert one == sixteen < 0.75 * seventeen
+
+
+def test_gathers_that_share_a_bank_group_cost_more():
+    def vector_time(factor):
+        costs = costs_with(gather_conflict=factor)
+        return estimate_of(probes.transposed, "tile m=64 n=64", costs=costs, M=1024, N=1024).pipes["aiv_vec"]
+
+    assert vector_time(15) > 3 * vector_time(1)
+
+
+def test_bounds_from_data_are_taken_at_full_length_and_it_says_so():
+    found = estimate_of(costing.ragged_sum, "tile n=1024", M=100, N=5000)
+    assert found.counters.read["x"] == 100 * 5000 * 4
+    assert any("full length" in note for note in found.notes)
+
+
+def test_gathered_rows_count_and_the_rest_of_the_table_does_not():
+    shape = {"M": 512, "N": 4096, "K": 150_000}
+    assert estimate_of(costing.lookup, **shape).counters.read["table"] == 512 * 4096 * 2
+    assert roofline(problem_of(costing.lookup, shape)).read["table"] == 512 * 4096 * 2
+
+
+def test_an_empty_shape_takes_no_time():
+    found = estimate_of(add, M=0, N=64)
+    assert (found.time_us, found.bound, found.kind) == (0, "none", "estimated")
+
+
+def test_a_tiny_kernel_is_bound_by_its_launch():
+    assert estimate_of(add, "", A2, M=48, N=64).bound == "launch"
+
+
+def test_every_estimate_has_a_band_and_says_if_its_chip_is_uncalibrated():
+    known, borrowed = (estimate_of(add, "", soc, M=4096, N=4096) for soc in (A2, "Ascend910B3"))
+    for found in (known, borrowed):
+        assert found.band_us[0] < found.time_us < found.band_us[1]
+    assert (known.calibrated, known.notes, borrowed.calibrated) == (True, (), False)
+    assert "no calibration" in borrowed.notes[0]
+
+
+def test_roofline_of_a_stream_and_of_a_product():
+    chip = find_chip(A5)
+    stream = roofline(problem_of(add, {"M": 4096, "N": 4096}))
+    assert (stream.bytes, stream.bound) == (6 * 4096**2, "memory")
+    assert stream.time_us == pytest.approx(1e6 * stream.bytes / chip.ini_bytes_per_s)
+    assert stream.attainable.time_us > stream.time_us
+    product = roofline(problem_of(linear, dict.fromkeys("MNK", 4096)))
+    assert (product.macs, product.bound) == (4096**3, "cube")
+    assert product.time_us == pytest.approx(2e6 * 4096**3 / chip.cube_flops(f16))
+    assert roofline(problem_of(normalise, {"M": 8, "N": 512}, T=f32)).read == {"x": 8 * 512 * 4, "w": 512 * 4}
+
+
+def test_roofline_counts_only_what_a_causal_mask_keeps():
+    problem = problem_of(causal, {"H": 3, "S": 1000, "D": 64})
+    assert roofline(problem).macs == pytest.approx(3 * 2 * 64 * 1000 * 1001 / 2)
+    assert roofline(replace(problem, shape={"H": 3, "S": 0, "D": 64})).time_us == 0

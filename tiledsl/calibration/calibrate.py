@@ -1,0 +1,112 @@
+"""Turns the times of the microbenchmarks into a cost table."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from tiledsl.calibration.suite import MIXED_COPY, VECTOR_COPY, Microbenchmark
+from tiledsl.codegen.cost import Costs
+from tiledsl.codegen.cost.constants import DESCRIPTIONS, names_for
+from tiledsl.codegen.cost.fitting import Fit, Prior, error_band, fit
+from tiledsl.codegen.cost.pricing import price
+from tiledsl.codegen.cost.table import Entry, shipped_costs
+from tiledsl.codegen.cost.workload import Workload, workload
+from tiledsl.errors import CheckError
+
+_NOISE = 0.02
+_FOLDS = 3
+_SETTLED = 1.25  # a constant that may still be wrong by a larger factor was not found by the microbenchmarks
+_CLEARLY_MORE = 1.3  # reads beside the copy add half its rate if it was capped, and a little if not: reads are cheaper
+
+# Launches are timed back to back, so whatever fits in L2 is there, and writes replace only their own earlier copies.
+_WARM = {
+    name: Entry(value, "assumed", "launches timed back to back")
+    for name, value in (("l2_warm", 1.0), ("l2_dirty", 0.0))
+}
+
+# What the microbenchmarks cannot tell apart from another constant, or do not exercise.
+_KEPT = frozenset(
+    (
+        *("cold_instruction", "scalar_statement", "flag_latency", "cross_core_latency", "rendezvous", *_WARM),
+        *("l0a_rate", "l0c_ub_rate", "ub_l1_rate", "l1_fill_rate", "local_latency", "mmad_latency", "mmad_f32_depth"),
+        *(
+            "bank_conflict",
+            "scatter",
+            "gather_conflict",
+            "arithmetic_latency",
+            "slow_latency",
+            "reduction_latency",
+            "load_store_latency",
+        ),
+    )
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Calibration:
+    """`fitted` names the constants that the times settled. The two rates are GB/s of a copy far larger than L2."""
+
+    costs: Costs
+    fitted: list[str]
+    estimated_us: list[float]
+    vector_copy_rate: float
+    mixed_copy_rate: float
+
+    @property
+    def vector_cores_are_capped(self) -> bool:
+        """Whether a kernel without cube cores gets less than the chip's bandwidth."""
+        return self.mixed_copy_rate > _CLEARLY_MORE * self.vector_copy_rate
+
+
+def _priors(start: Costs) -> dict[str, Prior]:
+    priors = {}
+    for name in names_for(start.arch):
+        if name not in _KEPT:
+            share, value = DESCRIPTIONS[name].unit == "share", start.entries[name].value
+            priors[name] = Prior(max(value, 1e-3), 2.5, 1 if share else math.inf)
+    return priors
+
+
+def _fit(start: Costs, loads: Sequence[Workload], times: Sequence[float], guess: Fit | None = None) -> Fit:
+    def predict(values: Mapping[str, float]) -> list[float]:
+        constants = replace(start.constants, **values)
+        return [price(load, constants).time_us for load in loads]
+
+    return fit(predict, times, _priors(start), [_NOISE] * len(times), guess=guess.values if guess else None)
+
+
+def _held_out(start: Costs, loads: Sequence[Workload], times: Sequence[float], guess: Fit) -> list[float]:
+    """Each microbenchmark's estimate under a fit that leaves it out. To be quick, those fits set out from `guess`."""
+    estimates = [0.0] * len(loads)
+    for fold in range(_FOLDS):
+        seen = [index for index in range(len(loads)) if index % _FOLDS != fold]
+        values = _fit(start, [loads[index] for index in seen], [times[index] for index in seen], guess).values
+        for index in range(fold, len(loads), _FOLDS):
+            estimates[index] = price(loads[index], replace(start.constants, **values)).time_us
+    return estimates
+
+
+def calibrate(benchmarks: Sequence[Microbenchmark], times: Sequence[float], origin: str) -> Calibration:
+    """`times` are in microseconds. `origin` says where and with what they were measured."""
+    for benchmark, time in zip(benchmarks, times, strict=True):
+        if not 0 < time < math.inf:
+            raise CheckError(f"the card timed '{benchmark.name}' at {time} us", "check that nothing else uses the card")
+    start = shipped_costs(benchmarks[0].problem.chip).updated(_WARM)
+    loads = [workload(benchmark.program, benchmark.problem) for benchmark in benchmarks]
+    found = _fit(start, loads, times)
+    settled = [name for name in found.values if found.doubts[name] <= _SETTLED]
+    entries = {
+        name: Entry(value, "fitted", f"microbenchmarks{'' if name in settled else ', which say little about it'}")
+        for name, value in found.values.items()
+    }
+    source = f"{_FOLDS}-fold cross-validation on {len(loads)} microbenchmarks; real kernels may be further off"
+    band = error_band(_held_out(start, loads, times, found), times, source)
+    costs = start.updated(entries, calibrated=True, origin=origin, error=band)
+    rates = {
+        benchmark.name: (load.census.counters.gm_read_bytes + load.census.counters.gm_write_bytes) / time / 1000
+        for benchmark, load, time in zip(benchmarks, loads, times, strict=True)
+    }
+    estimated = [price(load, costs.constants).time_us for load in loads]
+    return Calibration(costs, settled, estimated, rates[VECTOR_COPY], rates[MIXED_COPY])
