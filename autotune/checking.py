@@ -37,7 +37,10 @@ class Oracle:
         chosen = {tensor.name: tensor.dtype for tensor in problem.kernel.tensors}
         tensors = signature_of(self.fn).tensors
         dtypes: dict[str, DType] = {t.dtype.name: chosen[t.name] for t in tensors if isinstance(t.dtype, DTypeVar)}
-        return make_reference(self.fn, problem, dtypes, scalars=self.arguments, given=self.inputs)
+        try:
+            return make_reference(self.fn, problem, dtypes, scalars=self.arguments, given=self.inputs)
+        except CheckError as error:  # the fault of the kernel or its inputs, and not of a schedule
+            raise InputError(error.cause, error.fix, error.span) from None
 
 
 def real_inputs(signature: Signature, examples: Mapping[str, Any]) -> dict[str, Array]:
@@ -52,22 +55,18 @@ def real_inputs(signature: Signature, examples: Mapping[str, Any]) -> dict[str, 
     }
 
 
+@dataclass(frozen=True, slots=True)
 class DeviceBench:
-    """One problem's inputs and expected outputs, and the device that runs candidates on them."""
+    """Inputs and expected outputs, and the device that runs candidates on them. It is plain data, fit for a worker."""
 
-    def __init__(self, oracle: Oracle, problem: Problem, device: Device) -> None:
-        self._oracle, self._problem, self._device = oracle, problem, device
-        self._reference: Reference | None = None
-
-    def prepare(self) -> Reference:
-        self._reference = self._reference or self._oracle.reference(self._problem)
-        return self._reference
+    reference: Reference
+    device: Device
 
     def stage(self, candidate: Candidate) -> Staged:
-        return Executable(candidate.program, self._device).stage(self.prepare().case)
+        return Executable(candidate.program, self.device).stage(self.reference.case)
 
     def check(self, outputs: Mapping[str, Array]) -> None:
-        comparison = self.prepare().compare(outputs)
+        comparison = self.reference.compare(outputs)
         if not comparison.passed:
             raise CheckError(str(comparison))
 
@@ -75,15 +74,14 @@ class DeviceBench:
 def check_on_emulator(oracle: Oracle, candidate: Candidate) -> dict[str, int]:
     """Runs the candidate's own program under the emulator's checks, and gives the shape at which it did."""
     problem = candidate.problem
-    device = Device("emulator", problem.chip)
     shape = dict(problem.shape) if oracle.inputs else small_shape(problem, candidate.schedule, candidate.program)
-    bench = DeviceBench(oracle, replace(problem, shape=shape), device)
     try:
-        bench.prepare()
-    except (CheckError, InputError) as error:
+        reference = oracle.reference(replace(problem, shape=shape))
+    except InputError:
         if shape == problem.shape:
-            raise InputError(error.cause, error.fix, error.span) from None  # no other schedule would fare better
-        shape, bench = dict(problem.shape), DeviceBench(oracle, problem, device)  # its dims depend on each other
+            raise
+        shape, reference = dict(problem.shape), oracle.reference(problem)  # its dims depend on each other
+    bench = DeviceBench(reference, Device("emulator", problem.chip))
     with bench.stage(candidate) as staged:
         staged.run()
         bench.check(staged.fetch())

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import statistics
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
@@ -92,16 +92,17 @@ class CardMeasurer:
 
 
 class Isolated:
-    """Runs a measurer in a worker process with a time limit. A fault may leave a card's context unusable, so the
-    process is replaced after any."""
+    """Runs a measurer in a worker process with a time limit.
+
+    A fault may leave a card's context unusable, so the process is replaced after any.
+    """
 
     def __init__(self, measurer: Measurer, timeout: float) -> None:
         self.kind, self._timeout = measurer.kind, timeout
-        self._child = Child(_Prepared(measurer))
+        self._child = Child(measurer)
 
     def measure(self, candidate: Candidate) -> float:
         try:
-            self._child.call("prepare")
             return float(self._child.call("measure", candidate, timeout=self._timeout))
         except AclError:
             self._child.close()
@@ -109,19 +110,6 @@ class Isolated:
 
     def close(self) -> None:
         self._child.close()
-
-
-class _Prepared:
-    """Keeps the work that is no candidate's fault, such as the eager run, outside the time limit."""
-
-    def __init__(self, measurer: Measurer) -> None:
-        self.measure: Callable[[Candidate], float] = measurer.measure
-        self._prepare = getattr(getattr(measurer, "bench", None), "prepare", None)
-
-    def prepare(self) -> None:
-        prepare, self._prepare = self._prepare, None
-        if prepare:
-            prepare()
 
 
 @dataclass(frozen=True, slots=True)

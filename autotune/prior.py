@@ -26,11 +26,16 @@ from tiledsl.schedule import Schedule
 
 _BYTES_A_CYCLE = 512  # more than any block moves, so that a floor from it is safe
 _PRUNING_MARGIN = 2.0  # a schedule is dropped when even its floor is this many times the default's estimate
-_JUMP_SHARE = 0.25
+_BEST_SHARE, _RIVAL_SHARE = 0.55, 0.35  # of the exploring; the rest is jumps
+_RIVALS = 8
+# What a step is expected to do to the log of the estimate, where that is not simply what it did last time.
+_UNTRIED_EFFECT, _IDLE_EFFECT, _ILLEGAL_EFFECT = -0.002, 0.02, 0.04
+
+Step = tuple[tuple[int, int], ...]  # for each knob that it changes: how far a tile moves, or another's new position
 _LISTED_SIZE = 20_000  # a space up to this size is listed, so that the search knows when it has seen everything
-_PATIENCE = 400
+_LAST_DRAWS = 400  # in a larger one, it gives up after this many jumps that find nothing new
 _TILINGS = 40
-_STRIDE, _FLAT_STRIDES, _MOST_STRIDES = 10, 8, 30
+_STRIDE, _LEAST_PATIENCE, _LONGEST_DESCENT = 10, 80, 400  # schedules priced
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,6 +99,8 @@ class Prior:
         self._by_schedule: dict[Schedule, Point | None] = {}
         self._by_program: dict[str, Point] = {}
         self._frontier: list[tuple[float, int, Point]] = []
+        self._by_tiling: dict[Point, tuple[float, int, Point]] = {}
+        self._effects: dict[Step, float] = {}
         self._unvisited: dict[Point, list[Point]] = {}
         self._rest = self._all_points()
         self.visit(default)
@@ -112,15 +119,18 @@ class Prior:
         return float(f"{self.candidates[point].estimate_us:.5g}"), changes(point, self.default), point
 
     def explore(self, count: int) -> None:
-        """Prices `count` more schedules: mostly neighbours of the best so far, and now and then a jump."""
+        """Prices `count` more schedules: neighbours of the best so far, of the best with other tiles, and jumps."""
         goal = len(self._by_schedule) + count
         for _ in range(20 * count):
             if len(self._by_schedule) >= goal:
                 return
             while self._frontier and not self._neighbours_left(self._frontier[0][2]):
                 heapq.heappop(self._frontier)
-            if self._frontier and self._rng.random() > _JUMP_SHARE:
-                self.visit(self._neighbours_left(self._frontier[0][2]).pop())
+            draw = self._rng.random()
+            if self._frontier and draw < _BEST_SHARE:
+                self._step_from(self._frontier[0][2])
+            elif draw < _BEST_SHARE + _RIVAL_SHARE:
+                self._improve_a_rival()
             else:
                 self.visit(self._jump())
 
@@ -128,12 +138,14 @@ class Prior:
         """Prices the tilings that the roofline likes best, then explores until the best estimate stops improving."""
         for point in itertools.islice(promising_tilings(self.space, self.default, self._rng), _TILINGS):
             self.visit(point)
-        bests: list[float] = []
-        while len(bests) < _MOST_STRIDES and (
-            len(bests) <= _FLAT_STRIDES or bests[-1] < 0.995 * bests[-1 - _FLAT_STRIDES]
-        ):
+        patience = max(_LEAST_PATIENCE, 2 * len(self.space.neighbours(self.default)))
+        best, last_gain = math.inf, 0
+        for priced in range(0, _LONGEST_DESCENT, _STRIDE):
             self.explore(_STRIDE)
-            bests.append(min(each.estimate_us for each in self.candidates.values()))
+            if (least := min(each.estimate_us for each in self.candidates.values())) < 0.995 * best:
+                best, last_gain = least, priced
+            if priced - last_gain >= patience:
+                return
 
     def explore_around(self, point: Point, count: int) -> None:
         """Prices up to `count` neighbours of a point, whatever the model thinks of it."""
@@ -155,7 +167,7 @@ class Prior:
         if self.space.size <= _LISTED_SIZE:
             yield from self.space.everything()
         else:
-            yield from (self._jump() for _ in range(_PATIENCE))
+            yield from (self._jump() for _ in range(_LAST_DRAWS))
 
     def _neighbours_left(self, point: Point) -> list[Point]:
         if point not in self._unvisited:
@@ -166,12 +178,40 @@ class Prior:
             left.pop()
         return left
 
+    def _step_from(self, point: Point) -> None:
+        """Prices the neighbour that is reached by the step which did best when it was last taken, from anywhere."""
+
+        def step_to(other: Point) -> Step:
+            changed = (at for at in range(len(point)) if other[at] != point[at])
+            return tuple((at, other[at] - point[at] if at in self.space.tiling else other[at]) for at in changed)
+
+        def expected(other: Point) -> float:
+            step = step_to(other)
+            return self._effects.get(step, _UNTRIED_EFFECT / len(step))
+
+        if left := [other for other in self._neighbours_left(point) if other not in self._seen]:
+            target = min(left, key=expected)
+            found = self.visit(target)
+            after = self.candidates[found].estimate_us if found else None
+            effect = math.log(after / self.candidates[point].estimate_us) if after else _ILLEGAL_EFFECT
+            self._effects[step_to(target)] = effect or _IDLE_EFFECT
+
+    def _improve_a_rival(self) -> None:
+        """Gives one of the next best tilings the other choices of the best schedule or, failing that, any one step."""
+        best, *rivals = (rank[2] for rank in heapq.nsmallest(_RIVALS, self._by_tiling.values()))
+        if rivals:
+            rival = self._rng.choice(rivals)
+            crossed = tuple(rival[at] if at in self.space.tiling else to for at, to in enumerate(best))
+            if crossed in self._seen:
+                self._step_from(rival)
+            else:
+                self.visit(crossed)
+
     def _jump(self) -> Point:
         """A good point with a few knobs set at random, tiles more often than others."""
         point = self._frontier[0][2] if self._frontier and self._rng.random() < 0.7 else self.default
         for at, knob in enumerate(self.space.knobs):
-            shapes_work = knob.name.startswith(("tile ", "split ", "reuse"))
-            if self._rng.random() < (0.5 if shapes_work else 1 / len(point)):
+            if self._rng.random() < (0.5 if at in self.space.tiling else 1 / len(point)):
                 point = moved(point, at, self._rng.randrange(len(knob.values)))
         return point
 
@@ -186,7 +226,9 @@ class Prior:
             self.rejections.append(Rejection(str(schedule), "duplicate", cause))
         else:
             self.candidates[point] = found
-            heapq.heappush(self._frontier, self.rank(point))
+            rank, tiling = self.rank(point), tuple(point[at] for at in self.space.tiling)
+            heapq.heappush(self._frontier, rank)
+            self._by_tiling[tiling] = min(self._by_tiling.get(tiling, rank), rank)
         return first
 
     def _pruned(self, schedule: Schedule) -> Rejection | None:

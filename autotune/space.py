@@ -109,6 +109,7 @@ class Space:
             values = {name: each for name, each in values.items() if not name.startswith("buffers ") or name in given}
         self.knobs = tuple(Knob(name, _in_order(each)) for name, each in values.items())
         self.size = math.prod(len(knob.values) for knob in self.knobs)
+        self.tiling = [at for at, knob in enumerate(self.knobs) if knob.name.startswith(("tile ", "split "))]
         self._labels = {knob.name: knob.labels for knob in self.knobs}
 
     def __str__(self) -> str:

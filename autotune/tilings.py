@@ -17,8 +17,7 @@ _SMALLEST, _LARGEST = 1 / 8, 2.0  # of the lanes in the default's largest tile, 
 
 def promising_tilings(space: Space, default: Point, rng: random.Random) -> Iterator[Point]:
     """The default with other tiles and splits, best roofline first. Of those within a factor of 2, only the best."""
-    facts = space.facts
-    varied = [at for at, knob in enumerate(space.knobs) if knob.name.startswith(("tile ", "split "))]
+    facts, varied = space.facts, space.tiling
     ranges = [range(len(space.knobs[at].values)) for at in varied]
     grid: Iterator[tuple[int, ...]] = itertools.product(*ranges)
     if math.prod(map(len, ranges)) > _MOST_TILINGS:

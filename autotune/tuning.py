@@ -190,7 +190,8 @@ def measurers(problem: Problem, oracle: Oracle, device: Device, settings: Settin
         return
     name = f"card, {'cold' if settings.cold else 'warm'} L2"
     with cards.reserve(device, settings.workers) as reserved:
-        yield [CardMeasurer(DeviceBench(oracle, problem, card), settings.cold, name) for card in reserved]
+        reference = oracle.reference(problem)
+        yield [CardMeasurer(DeviceBench(reference, card), settings.cold, name) for card in reserved]
 
 
 @contextlib.contextmanager

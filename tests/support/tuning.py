@@ -58,7 +58,7 @@ class SimulatedCard:
     """
 
     def __init__(self, bench, halved=()):
-        self.case, self.check, self.halved = bench.prepare().case, bench.check, halved
+        self.case, self.check, self.halved = bench.reference.case, bench.check, halved
         self.events = []
 
     @contextmanager
