@@ -68,6 +68,13 @@ CALLS = {
     "Compares(SPARE, X, 0.0f, CMPMODE::GT, 256); THEN Select(Z, SPARE, X, Y, SELMODE::VSEL_TENSOR_TENSOR_MODE, 200)": (
         np.where(x > 0, x, y)[:200]
     ),
+    "Compare(X, Y, CMPMODE::GE, 64, {}); GetCmpMask(Z)": [
+        *bits(np.packbits(x[:64] >= y[:64], bitorder="little")),
+        *[0, 0],
+    ],
+    "uint64_t n; GatherMask(Z, X, uint8_t(2), false, 0, {1, 3, 8, 0}, n); THEN Adds(Z, Z, float(n), n)": x[1:192:2]
+    + 96,
+    "Duplicate(AS(uint32_t, Y), 64u, 8); THEN Gatherb(Z, X, AS(uint32_t, Y), 1, {})": np.tile(x[16:24], 8),
     "Cast(AS(half, Z), X, RoundMode::CAST_NONE, 100)": bits(x[:100].astype(np.float16)),
     "Muls(X, X, 0.3f, 64); THEN Cast(Z, X, RoundMode::CAST_FLOOR, 64)": np.floor(x[:64] * np.float32(0.3)),
     "CreateVecIndex(AS(int, Y), 0, 80); THEN Muls(AS(int, Y), AS(int, Y), 12, 80); THEN"

@@ -1,6 +1,5 @@
 // Elementwise vector calls on tensors.
 #include <algorithm>
-#include <cinttypes>
 
 #include "walk.h"
 
@@ -9,46 +8,9 @@ namespace {
 
 constexpr uint64_t kReservedBytes = 8192;  // at the top of UB on 2201
 
-struct Buffer {
-    alignas(8) uint8_t bytes[kRepeatBytes];
+struct ComparisonRegister {
+    uint8_t bits[16];
 };
-
-// A tensor or a number, read a run at a time.
-class Input {
-public:
-    Input(Walk& walk, View view, const void* scalar = nullptr, size_t size = 0) {
-        if (scalar) {
-            splat(buffer.bytes, scalar, size, kRepeatBytes);
-        } else {
-            operand = walk.reads(view);
-        }
-    }
-
-    const uint8_t* load(Run run) { return operand.bytes ? operand.load(run, buffer.bytes) : buffer.bytes; }
-
-    const uint8_t* load_flushed(Run run, Type type) {
-        std::memmove(buffer.bytes, load(run), run.count * size_of(type));
-        flush_subnormals(type, buffer.bytes, run.count);
-        return buffer.bytes;
-    }
-
-    Operand operand;
-
-private:
-    Buffer buffer;
-};
-
-bool is_vector_core(const VectorCall& call) { return runs_on(CoreKind::Vector, call.name, call.site); }
-
-// Calls `body(result, run)` and stores each result.
-template <typename Body>
-void produce(const Walk& walk, const Operand& dst, Body body) {
-    Buffer result;
-    walk.each_run([&](Run run) {
-        body(result.bytes, run);
-        dst.store(run, result.bytes);
-    });
-}
 
 void leaky_relu(Type type, uint8_t* scaled, const uint8_t* values, size_t count) {
     static constexpr Buffer zeros{};
@@ -71,10 +33,6 @@ void choose(void* dst, const uint8_t* bits, uint64_t first, const void* a, const
     for (size_t i = 0; i < count; ++i) {
         static_cast<T*>(dst)[i] = static_cast<const T*>(bits[(first + i) / 8] >> (first + i) % 8 & 1 ? a : b)[i];
     }
-}
-
-void check_apart(const Op& op, uint64_t one, uint64_t other) {
-    if (one == other) fail(Fault::Race, op.site, "%s cannot work in place", op.name);
 }
 
 }  // namespace
@@ -156,7 +114,6 @@ void vector_compare(VectorCall call, Comparison op, Place bits, View a, View b, 
         fail(Fault::Unsupported, call.site, "on 2201, int32_t is compared only with EQ");
     if (older && call.extent.form == Extent::Count) walk.op.multiple("count", call.extent.value, walk.lanes);
     Input left(walk, a), right(walk, b, scalar, size);
-    walk.op.expect(bits, Space::UB);
     std::vector<uint8_t> result(
         ceil_div(call.extent.form == Extent::Count ? walk.end() : walk.repeats * walk.lanes, 8));
     walk.each_run([&](Run run) {
@@ -165,7 +122,18 @@ void vector_compare(VectorCall call, Comparison op, Place bits, View a, View b, 
         const uint64_t first = run.repeat * walk.lanes + run.first;
         for (uint64_t i = 0; i < run.count; ++i) result[(first + i) / 8] |= truths[i] << (first + i) % 8;
     });
-    std::copy(result.begin(), result.end(), walk.op.write(bits, {result.size()}, kBlock));
+    if (bits.space != Space::None || result.size() > sizeof(ComparisonRegister)) walk.op.expect(bits, Space::UB);
+    std::copy(result.begin(), result.end(),
+              bits.space == Space::None ? core_local<ComparisonRegister>().bits
+                                        : walk.op.write(bits, {result.size()}, kBlock));
+}
+
+void store_comparison(Place bits, Site site) {
+    if (!runs_on(CoreKind::Vector, "GetCmpMask", site)) return;
+    Op op(Pipe::V, "GetCmpMask", site);
+    op.expect(bits, Space::UB);
+    std::memcpy(op.write(bits, {sizeof(ComparisonRegister)}, sizeof(ComparisonRegister)),
+                &core_local<ComparisonRegister>(), sizeof(ComparisonRegister));
 }
 
 void vector_select(VectorCall call, bool reuses_bits, View dst, Place bits, View a, View b, const void* scalar) {
@@ -191,47 +159,6 @@ void vector_select(VectorCall call, bool reuses_bits, View dst, Place bits, View
     produce(walk, output, [&](uint8_t* result, Run run) {
         chooser(result, chosen, (reuses_bits ? 0 : run.repeat * walk.lanes) + run.first, left.load(run),
                 right.load(run), run.count);
-    });
-}
-
-// The source counts as read from the lowest offset to the highest.
-void vector_gather(VectorCall call, View dst, Place src, Place offsets, uint32_t base) {
-    if (!is_vector_core(call)) return;
-    const uint64_t size = size_of(dst.type);
-    Walk walk(call, size);
-    if (walk.repeats == 0) return;
-    walk.op.expect(src, Space::UB);
-    check_apart(walk.op, dst.place.address, src.address);
-    Input input(walk, {offsets, Type::U32});
-    const auto offsets_of = [&](Run run) { return reinterpret_cast<const uint32_t*>(input.load(run)); };
-    uint64_t low = UINT64_MAX, high = 0, all_bits = base;
-    walk.each_run([&](Run run) {
-        std::for_each(offsets_of(run), offsets_of(run) + run.count, [&](uint64_t offset) {
-            low = std::min(low, offset), high = std::max(high, offset), all_bits |= offset;
-        });
-    });
-    if (all_bits % size != 0 || src.address % kBlock != 0) {
-        fail(Fault::Alignment, call.site,
-             "Gather needs a source on 32 bytes, and offsets that are multiples of %" PRIu64, size);
-    }
-    const uint8_t* source = walk.op.read(src + base + low, {high - low + size}, 1);
-    produce(walk, walk.writes(dst), [&](uint8_t* result, Run run) {
-        const uint32_t* at = offsets_of(run);
-        for (uint64_t i = 0; i < run.count; ++i) std::memcpy(result + i * size, source + (at[i] - low), size);
-    });
-}
-
-void vector_spread(VectorCall call, View dst, Place src) {
-    if (!is_vector_core(call)) return;
-    constexpr uint64_t per_repeat = kRepeatBytes / kBlock;
-    const uint64_t size = size_of(dst.type);
-    Walk walk(call, size);
-    walk.op.expect(src, Space::UB);
-    if (walk.repeats) check_apart(walk.op, dst.place.address, src.address);
-    const uint8_t* source = walk.op.read(src, {walk.repeats * per_repeat * size}, kBlock);
-    produce(walk, walk.writes(dst), [&](uint8_t* result, Run run) {
-        for (uint64_t i = 0; i < per_repeat; ++i)
-            splat(result + i * kBlock, source + (run.repeat * per_repeat + i) * size, size, kBlock);
     });
 }
 

@@ -73,4 +73,45 @@ private:
     std::vector<Span> spans;
 };
 
+struct Buffer {
+    alignas(8) uint8_t bytes[kRepeatBytes];
+};
+
+// A tensor or a number, read a run at a time.
+class Input {
+public:
+    Input(Walk& walk, View view, const void* scalar = nullptr, size_t size = 0) {
+        if (scalar) {
+            splat(buffer.bytes, scalar, size, kRepeatBytes);
+        } else {
+            operand = walk.reads(view);
+        }
+    }
+
+    const uint8_t* load(Run run) { return operand.bytes ? operand.load(run, buffer.bytes) : buffer.bytes; }
+
+    const uint8_t* load_flushed(Run run, Type type) {
+        std::memmove(buffer.bytes, load(run), run.count * size_of(type));
+        flush_subnormals(type, buffer.bytes, run.count);
+        return buffer.bytes;
+    }
+
+    Operand operand;
+
+private:
+    Buffer buffer;
+};
+
+inline bool is_vector_core(const VectorCall& call) { return runs_on(CoreKind::Vector, call.name, call.site); }
+
+// Calls `body(result, run)` and stores each result.
+template <typename Body>
+void produce(const Walk& walk, const Operand& dst, Body body) {
+    Buffer result;
+    walk.each_run([&](Run run) {
+        body(result.bytes, run);
+        dst.store(run, result.bytes);
+    });
+}
+
 }  // namespace emulator

@@ -41,9 +41,21 @@ void vector_unary(VectorCall call, Unary op, View dst, View src);
 void vector_binary(VectorCall call, Binary op, Compound compound, View dst, View a, View b, const void* scalar);
 void vector_fill(VectorCall call, View dst, const void* scalar, bool counts_up);
 void vector_cast(VectorCall call, Round round, View dst, View src);
+// With `bits` in no space, the result goes to the comparison register.
 void vector_compare(VectorCall call, Comparison op, Place bits, View a, View b, const void* scalar);
 void vector_select(VectorCall call, bool reuses_bits, View dst, Place bits, View a, View b, const void* scalar);
 void vector_gather(VectorCall call, View dst, Place src, Place offsets, uint32_t base);
+void store_comparison(Place bits, Site site);
+void gather_blocks(VectorCall call, View dst, Place src, Place offsets);
+
+// Which of each repeat's `lanes` elements are kept: by `bits` in UB if it is in a space, else by `pattern`.
+struct Sieve {
+    uint64_t repeats, lanes;
+    int pattern;
+    Place bits;
+    uint64_t bits_stride;
+};
+uint64_t gather_masked(Place dst, View src, Sieve sieve, Site site);
 void vector_spread(VectorCall call, View dst, Place src);
 
 // The order of ReduceOrder.

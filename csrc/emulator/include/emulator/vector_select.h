@@ -86,6 +86,49 @@ void Select(const LocalTensor<T>& dst, const LocalTensor<U>& bits, const LocalTe
                   view(a, p.src0BlkStride, p.src0RepStride), {}, &scalar);
 }
 
+template <typename T, bool isSetMask = true>
+void Compare(const LocalTensor<T>& a, const LocalTensor<T>& b, CMPMODE mode, emulator::MaskArgument mask,
+             const BinaryRepeatParams& p, EMULATOR_SITE) {
+    using namespace emulator;
+    vector_compare({"Compare", mask.over(1), site}, Comparison(mode), {}, view<kFloats>(a, p.src0BlkStride),
+                   view(b, p.src1BlkStride), nullptr);
+}
+
+template <typename T>
+void GetCmpMask(const LocalTensor<T>& bits, EMULATOR_SITE) {
+    emulator::store_comparison(bits.place, site);
+}
+
+using GatherRepeatParams = BrcbRepeatParams;
+
+template <typename T>
+void Gatherb(const LocalTensor<T>& dst, const LocalTensor<T>& src, const LocalTensor<uint32_t>& offsets,
+             int64_t repeats, const GatherRepeatParams& p, EMULATOR_SITE) {
+    using namespace emulator;
+    gather_blocks({"Gatherb", {Extent::Leading, 256 / sizeof(T), 0, repeats}, site},
+                  view<kMovable>(dst, p.dstBlkStride, p.dstRepStride), src.place, offsets.place);
+}
+
+struct GatherMaskParams {
+    uint8_t src0BlockStride = 1;
+    uint16_t repeatTimes = 0, src0RepeatStride = 8;
+    uint8_t src1RepeatStride = 8;
+};
+
+// `pattern` is a number from 1 to 7, or a tensor of bits.
+template <typename T, typename Pattern>
+void GatherMask(const LocalTensor<T>& dst, const LocalTensor<T>& src, const Pattern& pattern, bool counts,
+                uint32_t count, const GatherMaskParams& p, uint64_t& kept, EMULATOR_SITE) {
+    using namespace emulator;
+    Sieve sieve{p.repeatTimes, counts ? count : 256 / sizeof(T), 0, {}, p.src1RepeatStride};
+    if constexpr (std::is_integral_v<Pattern>) {
+        check_field("GatherMask", "src1Pattern", sieve.pattern = pattern, 1, 7, site);
+    } else {
+        sieve.bits = pattern.place;
+    }
+    kept = gather_masked(dst.place, view<kMovable>(src, p.src0BlockStride, p.src0RepeatStride), sieve, site);
+}
+
 enum class ReduceOrder { ORDER_VALUE_INDEX, ORDER_INDEX_VALUE, ORDER_ONLY_VALUE, ORDER_ONLY_INDEX };
 
 #define EMULATOR_REDUCTION                                                                            \
