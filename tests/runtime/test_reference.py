@@ -4,14 +4,15 @@ import numpy as np
 import pytest
 
 from support import sample_kernels as kernels
+from support.examples import EXAMPLES
 from tiledsl.errors import InputError
 from tiledsl.runtime.compare import Tolerance, compare
 from tiledsl.runtime.reference import make_reference
 
 
-def reference(kernel, dtype=None, seed=0, given=None, **shape):
+def reference(kernel, dtype=None, seed=0, given=None, scalars=None, **shape):
     problem = kernel._problem((), shape, dtype, None)
-    return make_reference(kernel.fn, problem, kernel._dtypes(dtype, ()), seed=seed, given=given)
+    return make_reference(kernel.fn, problem, kernel._dtypes(dtype, ()), scalars=scalars, seed=seed, given=given)
 
 
 def test_inputs_follow_the_seed():
@@ -36,6 +37,11 @@ def test_offsets_rise_from_start_to_end():
     starts = reference(kernels.segment_sum, N=100, B=5).case.arrays["starts"]
     assert list(starts) == sorted(starts)
     assert (starts[0], starts[-1]) == (0, 100)
+
+
+def test_lengths_reach_the_last_page():
+    checked = reference(EXAMPLES["paged_attention"].kernel, scalars={"scale": 1}, B=3, G=1, R=1, P=7, S=16, W=4, D=16)
+    assert checked.case.arrays["lengths"].max() == 4 * 16
 
 
 def test_inputs_turn_positive_for_a_kernel_that_needs_it():

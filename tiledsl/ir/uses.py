@@ -58,7 +58,7 @@ class _Tracer:
                 self._index(tensor, index, distinct=unique)
             case tile.Steps(axis=axis, start=start, stop=stop):
                 for bound in (start, stop):
-                    for use in self._restrict(bound, self._extents[axis.name]):
+                    for use in self._restrict(self._on_last_trip(bound), self._extents[axis.name]):
                         use.bounds_loop = True
             case tile.Pos(result=result):
                 self._positions[result.name] = self._extents[result.axes[0]]
@@ -72,6 +72,14 @@ class _Tracer:
                 self._derive(result, {arg.name for arg in args})
                 if op in ("cast", "broadcast") and args[0].name in self._positions:
                     self._positions[result.name] = self._positions[args[0].name]
+
+    def _on_last_trip(self, bound: tile.Place | None) -> tile.Place | None:
+        """A bound such as `length - page * S` falls as an outer loop goes on; the length may reach its last trip."""
+        if not isinstance(bound, Expr):
+            return bound
+        extents = {name: self._extents[name] for name in bound.symbols() & self._extents.keys()}
+        known = bound.substitute(self._symbols)
+        return known.substitute({name: size - 1 for name, size in extents.items() if known.coefficient(name) < 0})
 
     def _derive(self, result: tile.Value, names: set[str]) -> None:
         if result.dtype.kind == "int":
