@@ -1,9 +1,12 @@
 """The cube path in every dtype and orientation, with ragged sizes. The data are small integers, so sums are exact."""
 
+import itertools
+
 import numpy as np
 import pytest
 
 import tiledsl as td
+from support.lowering import A2, A5
 from support.tracing import trace
 from tiledsl import In, Out
 from tiledsl.dtypes import bf16, f8e4m3, f8e5m2, f16, f32, i8, i32
@@ -48,9 +51,11 @@ def operands(dtype, m, n, k):
     return a.astype(dtype.numpy), b.astype(dtype.numpy), a @ b
 
 
-@pytest.mark.parametrize("dtype", [f16, bf16, f32, i8, f8e4m3, f8e5m2], ids=str)
-def test_every_orientation(dtype):
-    kernel = orientations(dtype, i32 if dtype is i8 else f32).options(schedule=SCHEDULE)
+@pytest.mark.parametrize(
+    ("soc", "dtype"), [*itertools.product((A5, A2), (f16, bf16, f32, i8)), (A5, f8e4m3), (A5, f8e5m2)], ids=str
+)
+def test_every_orientation(soc, dtype):
+    kernel = orientations(dtype, i32 if dtype is i8 else f32).options(soc=soc, schedule=SCHEDULE)
     for size in reversed(SIZES):
         a, b, product = operands(dtype, *size)
         for result in kernel(a, a.T.copy(), b, b.T.copy()):
@@ -58,7 +63,8 @@ def test_every_orientation(dtype):
 
 
 @pytest.mark.parametrize("dtype", [f16, f32, i8], ids=str)
-def test_through_the_vector_cores_and_back(dtype):
+@pytest.mark.parametrize("soc", [A5, A2])
+def test_through_the_vector_cores_and_back(soc, dtype):
     result = i32 if dtype is i8 else f32
 
     @td.kernel
@@ -71,11 +77,12 @@ def test_through_the_vector_cores_and_back(dtype):
 
     for size in reversed(SIZES):
         a, b, product = operands(dtype, *size)
-        np.testing.assert_array_equal(doubled.options(schedule=SCHEDULE)(a, b), product * 2 + 1)
+        np.testing.assert_array_equal(doubled.options(soc=soc, schedule=SCHEDULE)(a, b), product * 2 + 1)
 
 
 @pytest.mark.parametrize("result", [f16, bf16], ids=str)
-def test_narrowing_on_the_way_out_keeps_infinities(result):
+@pytest.mark.parametrize("soc", [A5, A2])
+def test_narrowing_on_the_way_out_keeps_infinities(soc, result):
     @td.kernel
     def matmul(a: In[f32, M, K], b: In[f32, K, N], c: Out[result, M, N]):
         for m, n in td.tasks(M, N):
@@ -85,12 +92,13 @@ def test_narrowing_on_the_way_out_keeps_infinities(result):
             c[m, n] = acc.to(result)
 
     a = np.array([[1.00390625], [70_000], [-np.inf], [np.nan]], np.float32)
-    got = matmul(a, np.ones((1, 1), np.float32))
+    got = matmul.options(soc=soc)(a, np.ones((1, 1), np.float32))
     with np.errstate(over="ignore"):
         np.testing.assert_array_equal(got.astype(np.float32), a.astype(result.numpy).astype(np.float32))
 
 
-def test_cube_cores_alone_meet_between_task_loops():
+@pytest.mark.parametrize("soc", [A5, A2])
+def test_cube_cores_alone_meet_between_task_loops(soc):
     @td.kernel
     def cubed(a: In[f32, M, M], square: td.Scratch[f32, M, M], c: Out[f32, M, M]):
         for m, n in td.tasks(M, M):
@@ -105,6 +113,6 @@ def test_cube_cores_alone_meet_between_task_loops():
             c[m, n] = acc
 
     a = operands(f32, 100, 1, 100)[0]
-    run = trace(cubed.options(schedule=SCHEDULE), a)
+    run = trace(cubed.options(soc=soc, schedule=SCHEDULE), a)
     assert "__schedmode__(1) __global__ __mix__(1, 0)" in run.source
     np.testing.assert_array_equal(run.result, a @ a @ a)

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from support import blocks
+from tiledsl.chips import FEATURES
 from tiledsl.dtypes import DTYPES, bf16, bool_, f32, i8, i32, i64
 from tiledsl.ir import ops
 from tiledsl.ir.expr import sym
@@ -17,6 +18,8 @@ from tiledsl.ir.vector import Apply, Read, Splat, Vector, Write
 
 SHAPE = 16, 128
 SIZE = math.prod(SHAPE)
+HELD = {arch: [each for each in DTYPES if each in FEATURES[arch].dtypes] for arch in blocks.SOCS}
+TYPED = [(arch, dtype) for arch, dtypes in HELD.items() for dtype in dtypes]
 
 # The most that an f32 result may differ from the true one, in ulps. All others are exact.
 ULPS = {"div": 1, "exp": 1, "log": 1, "sqrt": 1, "rsqrt": 2, "sigmoid": 3, "tanh": 4, "erf": 3}
@@ -82,7 +85,7 @@ def arguments(op):
     return {1: ("a",), 2: ("a", "b"), 3: ("c", "a", "b")}[ops.OPS[op].arity]
 
 
-def vectors(dtype):
+def vectors(arch, dtype):
     for op in operations(dtype):
         result = ops.result_dtype(op, dtype)
         yield vector(op, result, Apply("out", result, op, arguments(op)), source=dtype)
@@ -93,22 +96,22 @@ def vectors(dtype):
             Apply("out", result, op, ("a", "k") if place else ("k", "a")),
         )
         yield vector(f"{op}_{place}_{index}", result, *nodes, source=dtype)
-    for target in DTYPES:
+    for target in HELD[arch]:
         yield vector(f"to_{target}", target, Apply("out", target, "cast", ("a",)), source=dtype)
     yield vector("argument", dtype, Splat("out", dtype, "number"), source=dtype)
     yield vector("expression", dtype, Splat("out", dtype, sym("N") - 5), source=dtype)
 
 
 @functools.cache
-def built(dtype):
-    return blocks.executable(blocks.program_of(list(vectors(dtype)), ("N",), (Argument("number", f32),)))
+def built(arch, dtype):
+    return blocks.executable(blocks.program_of(list(vectors(arch, dtype)), ("N",), (Argument("number", f32),), arch))
 
 
 @functools.cache
-def results(dtype, size=0):
+def results(arch, dtype, size=0):
     a, b = operands(dtype)
     contents = {f"a_{dtype}": a, f"b_{dtype}": b, "c_bool_": operands(bool_)[1]}
-    return blocks.run(built(dtype), contents, {"N": size}, {"number": -2.5})[0]
+    return blocks.run(built(arch, dtype), contents, {"N": size}, {"number": -2.5})[0]
 
 
 def assert_same(got, expected):
@@ -129,11 +132,13 @@ def quiet():
         yield
 
 
-@pytest.mark.parametrize(("dtype", "op"), [(dtype, op) for dtype in DTYPES for op in operations(dtype)], ids=str)
-def test_operation(dtype, op):
+@pytest.mark.parametrize(
+    ("arch", "dtype", "op"), [(*typed, op) for typed in TYPED for op in operations(typed[1])], ids=str
+)
+def test_operation(arch, dtype, op):
     named = dict(zip("ab", operands(dtype), strict=True)) | {"c": operands(bool_)[1]}
     args = [named[name] for name in arguments(op)]
-    got = results(dtype)[op]
+    got = results(arch, dtype)[op]
     if op in ("maximum", "minimum"):  # NumPy leaves the sign of the larger of two zeros open
         assert_same(got + got.dtype.type(0), ops.evaluate(op, dtype, *args) + got.dtype.type(0))
     elif op not in ULPS:
@@ -150,13 +155,13 @@ def test_operation(dtype, op):
         assert np.max(np.abs(got - true)[plain] / ulp) <= (ULPS[op] if dtype is f32 else 0.501)
 
 
-@pytest.mark.parametrize("dtype", [dtype for dtype in DTYPES if constant_cases(dtype)], ids=str)
-def test_constant_operands(dtype):
+@pytest.mark.parametrize(("arch", "dtype"), [typed for typed in TYPED if constant_cases(typed[1])], ids=str)
+def test_constant_operands(arch, dtype):
     a = operands(dtype)[0]
     for op, place, index in constant_cases(dtype):
         constant = np.full(SHAPE, CONSTANTS[dtype.kind][index], dtype.numpy)
         got, expected = (
-            results(dtype)[f"{op}_{place}_{index}"],
+            results(arch, dtype)[f"{op}_{place}_{index}"],
             ops.evaluate(op, dtype, *((a, constant) if place else (constant, a))),
         )
         zero = got.dtype.type(0.0 if op == "maximum" else -0.0)
@@ -169,17 +174,18 @@ def nearest_bf16(integer):
     return float(round(Fraction(integer, unit)) * unit)
 
 
-@pytest.mark.parametrize("target", DTYPES, ids=str)
-@pytest.mark.parametrize("source", DTYPES, ids=str)
-def test_cast(source, target):
+@pytest.mark.parametrize(
+    ("arch", "source", "target"), [(*typed, to) for typed in TYPED for to in HELD[typed[0]]], ids=str
+)
+def test_cast(arch, source, target):
     values = operands(source)[0]
     if source.kind == "int" and target is bf16:
         values = np.array([[nearest_bf16(value) for value in row] for row in values.tolist()], np.float32)
-    assert_same(results(source)[f"to_{target}"], ops.convert(values, target))
+    assert_same(results(arch, source)[f"to_{target}"], ops.convert(values, target))
 
 
-@pytest.mark.parametrize("dtype", DTYPES, ids=str)
-def test_scalars_are_converted(dtype):
-    assert_same(results(dtype)["argument"], ops.convert(np.full(SHAPE, -2.5, np.float32), dtype))
+@pytest.mark.parametrize(("arch", "dtype"), TYPED, ids=str)
+def test_scalars_are_converted(arch, dtype):
+    assert_same(results(arch, dtype)["argument"], ops.convert(np.full(SHAPE, -2.5, np.float32), dtype))
     for size in (0, 5, 1005, *([2**40 + 2**31 + 5] if dtype is i64 else [])):
-        assert_same(results(dtype, size)["expression"], ops.convert(np.full(SHAPE, size - 5), dtype))
+        assert_same(results(arch, dtype, size)["expression"], ops.convert(np.full(SHAPE, size - 5), dtype))

@@ -1,11 +1,12 @@
 """Runs hand-built vector blocks on the emulator, with no frontend or lowering in between."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 
 from tiledsl.chips import find_chip
-from tiledsl.codegen.legalise.registers import legalise
+from tiledsl.codegen.lower import allocate, legalise, synchronise
 from tiledsl.errors import Span
 from tiledsl.ir import core
 from tiledsl.ir.expr import ONE, ZERO, as_expr, const
@@ -14,7 +15,7 @@ from tiledsl.runtime.case import Case
 from tiledsl.runtime.device import choose_device
 from tiledsl.runtime.executable import Executable
 
-SOC = "Ascend950PR_9579"
+SOCS = {3510: "Ascend950PR_9579", 2201: "Ascend910B1"}
 SPAN = Span("blocks.py", 1)
 FENCE = core.Fence(core.Pipe.ALL)
 
@@ -32,23 +33,12 @@ def block(nodes, capacity, rows=None, cols=None, hoist=False):
     return Block(as_expr(rows or capacity[0]), as_expr(cols or capacity[1]), capacity, tuple(nodes), hoist, SPAN)
 
 
-def program_of(vectors, dims=(), arguments=()):
+def program_of(vectors, dims=(), arguments=(), arch=3510):
     """Each buffer mirrors a tensor `<name>.gm`: it is loaded before a vector that uses it, and stored if written."""
-    tensors, placements, body = {}, {}, []
-    shared = {each.name for vector in vectors for each in vector.reads}
-    top = 0
+    tensors, body = {}, []
     for vector in vectors:
-        buffers = dict.fromkeys((*vector.reads, *vector.writes))
-        for each in buffers:
-            if each.name in shared and each.name not in placements:
-                placements[each.name] = core.Placement(each, top, each.slot_bytes)
-                top += each.slot_bytes
-    for vector in vectors:
-        address, windows = top, {}
+        windows = {}
         for each in dict.fromkeys((*vector.reads, *vector.writes)):
-            if each.name not in shared:
-                placements[each.name] = core.Placement(each, address, each.slot_bytes)
-                address += each.slot_bytes
             shape = const(each.rows), const(each.cols)
             tensor = core.Tensor(f"{each.name}.gm", "inout", each.dtype, shape, (shape[1], ONE))
             windows[each] = core.Window(tensors.setdefault(tensor.name, tensor), (ZERO, ZERO), (1, 0))
@@ -56,14 +46,15 @@ def program_of(vectors, dims=(), arguments=()):
         stores = [replace(load, target=load.source, source=load.target) for load in loads]
         body += [*loads, FENCE, vector, FENCE, *(move for move in stores if move.source.buffer in vector.writes), FENCE]
     section = core.Section("vector", tuple(body))
-    program = core.Program(
-        "blocks", 3510, tuple(tensors.values()), arguments, dims, (), ONE, "", (section,), placements=placements
-    )
-    return legalise(program, find_chip(SOC))
+    program = core.Program("blocks", arch, tuple(tensors.values()), arguments, dims, (), ONE, "", (section,))
+    context = SimpleNamespace(chip=find_chip(SOCS[arch]), rings={})
+    for core_pass in (legalise, allocate, synchronise):
+        program = core_pass(program, context)
+    return program
 
 
 def executable(program, source=None):
-    return Executable(program, choose_device(SOC, "emulator"), source)
+    return Executable(program, choose_device(SOCS[program.arch], "emulator"), source)
 
 
 def run(built, contents, dims=None, scalars=None):
