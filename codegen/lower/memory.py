@@ -153,7 +153,11 @@ def _pack(regions: list[_Region]) -> int:
 def _overflow(space: Space, top: int, regions: list[_Region], context: Context) -> CapacityError:
     room = capacity(context.chip, space)
     sizes: Counter[str] = Counter()
-    for region in regions:
+    # The fullest moment is at the start of some life. Buffers that have no part in it are not the cause.
+    moments = (
+        [region for region in regions if start in region.life] for start in {each.life.start for each in regions}
+    )
+    for region in max(moments, key=lambda alive: sum(region.size for region in alive)):
         names = dict.fromkeys(buffer.label for buffer in region.offsets)
         sizes[" + ".join(names) + (f" ({region.slots} buffers)" if region.slots > 1 else "")] += region.size
     shares = ", ".join(f"{name} {size:,}" for name, size in sizes.most_common(8))

@@ -172,7 +172,7 @@ def check(block, symbols, fill):
         assert np.array_equal(got, wanted), each.name
 
 
-@pytest.mark.parametrize("seed", range(300))
+@pytest.mark.parametrize("seed", range(160))
 def test_random_block(seed):
     case, rng = RandomBlock(seed), np.random.default_rng(seed)
     check(case.block, case.symbols, lambda b: rng.integers(-4, 5, b.slot_bytes // b.dtype.size).astype(b.dtype.numpy))

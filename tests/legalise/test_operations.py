@@ -16,7 +16,7 @@ from tiledsl.ir.expr import sym
 from tiledsl.ir.tile import Argument
 from tiledsl.ir.vector import Apply, Read, Splat, Vector, Write
 
-SHAPE = 16, 128
+SHAPE = 14, 128  # the most whose division of i64 fits the UB of a 910B
 SIZE = math.prod(SHAPE)
 HELD = {arch: [each for each in DTYPES if each in FEATURES[arch].dtypes] for arch in blocks.SOCS}
 TYPED = [(arch, dtype) for arch, dtypes in HELD.items() for dtype in dtypes]

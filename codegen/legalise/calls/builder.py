@@ -151,7 +151,10 @@ class Builder:
     def compare(self, mode: str, a: Value, b: Value) -> Mask:
         if isinstance(a, Number):
             mode, a, b = _MIRRORED[mode], b, a
-        return Mask(mode, (a, b), rank_of(a, b))
+        mask = Mask(mode, (a, b), rank_of(a, b))
+        if mask.rank == self.grid.rank:  # no use has a higher rank, and the bits are far smaller than the operands
+            self._bits_of(mask, mask.rank)
+        return mask
 
     def logic(self, name: str, *masks: Mask) -> Mask:
         if name == "Not" and masks[0].op == "Not" and isinstance(inner := masks[0].args[0], Mask):

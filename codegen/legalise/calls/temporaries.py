@@ -134,9 +134,11 @@ def _slots(steps: list[Step]) -> list[_Slot]:
 
 
 def _take(free: list[_Slot], size: int) -> _Slot:
-    near = [slot for slot in free if size <= 2 * slot.size <= 4 * size]
-    if not near:
+    """A free slot that fits closely, or else a new one, which retires the free ones so that it may lie over them."""
+    fitting = [slot for slot in free if size <= slot.size <= 2 * size]
+    if not fitting:
+        free[:] = [slot for slot in free if slot.size > 16 * size or 16 * slot.size < size]
         return _Slot()
-    best = min(near, key=lambda slot: (slot.size < size, abs(slot.size - size)))
+    best = min(fitting, key=lambda slot: slot.size)
     free.remove(best)
     return best
