@@ -10,7 +10,7 @@ from typing import NamedTuple
 import pytest
 
 from support.examples import EXAMPLES
-from support.lowering import A5, program_of
+from support.lowering import A2, A5, program_of
 from tiledsl.codegen.ascendc import emit
 from tiledsl.runtime.case import Case
 from tiledsl.runtime.device import choose_device
@@ -104,3 +104,24 @@ def survivors(trial, soc=A5):
 @pytest.mark.parametrize("name", TRIALS)
 def test_removing_one_synchronisation_is_a_race(name):
     assert sorted(survivors(TRIALS[name])) == sorted([*TRIALS[name].implied, CLOSING])
+
+
+# On 2201 the hand-offs between cube and vector pass through GM, and each has a second leg.
+IMPLIED_ON_2201 = {
+    "attention": (
+        *["MTE2 to MTE1 free"] * 2,  # q as above, and v with the probabilities
+        # Each leg of the loop that scores, probabilities and products go round.
+        *["FIX to MTE2 free", "MTE2 to V free"] * 2,
+        "MTE3 to MTE2 free",
+    ),
+}
+VECTOR_BARRIER = "PipeBarrier<PIPE_V>"
+
+
+@pytest.mark.parametrize("name", TRIALS)
+def test_removing_one_synchronisation_on_2201_is_a_race(name):
+    """Fences ignore branch conditions and round trips through other pipes, so two kernels have some to spare."""
+    found = list(survivors(TRIALS[name], A2))
+    implied = IMPLIED_ON_2201.get(name, TRIALS[name].implied)
+    assert sorted(kind for kind in found if kind != VECTOR_BARRIER) == sorted([*implied, CLOSING])
+    assert found.count(VECTOR_BARRIER) <= {"softmax in steps": 2, "attention": 10}.get(name, 0)

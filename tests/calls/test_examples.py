@@ -1,15 +1,15 @@
-"""The examples on emulated Ascend 910B chips: random schedules, the limits of each field, and the barriers."""
+"""The examples on emulated Ascend 910B chips, under random schedules and at the limits of each field."""
 
 import random
 
 import numpy as np
 import pytest
+
+import tiledsl as td
 from support.examples import EXAMPLES, copies
 from support.lowering import A2, problem_of, program_of
 from support.schedules import random_schedule
 from support.tracing import trace
-
-import tiledsl as td
 from tiledsl.errors import InputError, KernelError
 from tiledsl.ir import core
 from tiledsl.ir.calls import RowByRow
@@ -38,8 +38,7 @@ def test_every_shape(name, soc):
     ("name", "shape", "tiles"),
     [
         pytest.param("rmsnorm", {"M": 600, "N": 50}, "m=290 n=64", id="290 rows"),
-        pytest.param("cross_entropy", {"M": 300, "V": 50}, "m=258 v=64", id="258 rows of masks"),
-        pytest.param("rmsnorm_backward", {"M": 300, "N": 40}, "", id="sums down the rows"),
+        pytest.param("cross_entropy", {"M": 300, "V": 50}, "m=258 n=64", id="258 rows of masks"),
         pytest.param("softmax", {"M": 2, "N": 17_000}, "m=1 n=17000", id="266 repeats in a row"),
         pytest.param("layernorm", {"M": 5, "N": 4_300}, "m=3 n=4300", id="rows of 8,600 bytes"),
         pytest.param("cross_entropy", {"M": 3, "V": 151_936}, "", id="a vocabulary"),
@@ -47,6 +46,21 @@ def test_every_shape(name, soc):
 )
 def test_past_the_8_bit_fields(name, shape, tiles):
     run(name, shape, f"tile {tiles}; buffers 1" if tiles else "")
+
+
+def test_a_sum_down_more_than_255_rows():
+    M, N = td.dims("M N")
+
+    @td.kernel
+    def totals(x: td.In[td.i32, M, N], y: td.Out[td.i32, N]):
+        for n in td.tasks(N):
+            total = td.zeros(td.i32, n)
+            for m in td.steps(M):
+                total += td.sum(x[m, n], m)
+            y[n] = total
+
+    x = np.random.default_rng(0).integers(-(2**20), 2**20, (1300, 70), np.int32)
+    assert np.array_equal(totals.options(soc=A2, schedule="tile m=600 n=64; buffers 1; split m=1")(x), x.sum(0))
 
 
 @pytest.mark.parametrize(("name", "long"), [("matmul", "K"), ("matmul", "N"), ("linear_silu", "K")])
@@ -80,7 +94,7 @@ def test_a_pitch_past_32_bits_is_refused():
 
 
 def test_fp8_is_refused_by_name():
-    (N,) = td.dims("N ")
+    N = 64
 
     @td.kernel
     def narrow(x: td.In[td.f32, N], y: td.Out[td.f8e4m3, N]):
@@ -88,7 +102,7 @@ def test_fp8_is_refused_by_name():
             y[n] = x[n].to(td.f8e4m3)
 
     with pytest.raises(KernelError, match="f8e4m3, which Ascend910B1 does not have"):
-        program_of(narrow, {"N": 64}, soc=A2)
+        program_of(narrow, {}, soc=A2)
 
 
 @pytest.mark.parametrize("name", ["layernorm", "softmax"])

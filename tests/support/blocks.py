@@ -44,7 +44,8 @@ def program_of(vectors, dims=(), arguments=(), arch=3510):
             windows[each] = core.Window(tensors.setdefault(tensor.name, tensor), (ZERO, ZERO), (1, 0))
         loads = [core.Move(core.Tile(each), gm, *gm.tensor.shape, SPAN) for each, gm in windows.items()]
         stores = [replace(load, target=load.source, source=load.target) for load in loads]
-        body += [*loads, FENCE, vector, FENCE, *(move for move in stores if move.source.buffer in vector.writes), FENCE]
+        body += [stmt for load in loads for stmt in (load, FENCE)]  # those that nothing reads may share an address
+        body += [vector, FENCE, *(move for move in stores if move.source.buffer in vector.writes), FENCE]
     section = core.Section("vector", tuple(body))
     program = core.Program("blocks", arch, tuple(tensors.values()), arguments, dims, (), ONE, "", (section,))
     context = SimpleNamespace(chip=find_chip(SOCS[arch]), rings={})
