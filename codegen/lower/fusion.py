@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 
 from tiledsl.codegen.lower import dataflow as flow
@@ -79,6 +79,10 @@ class Fusion:
         domain = self._layout.order(stmt.source.axes if isinstance(stmt, tile.Reduce) else result.axes)
         if isinstance(stmt, flow.Shift) and domain[-1] != stmt.axis:
             domain = domain[::-1]
+        if isinstance(stmt, flow.Shift) and inputs[0].name in self.values.recipes:  # a shift reads a buffer
+            held = Value(self._context.names.fresh(inputs[0].name), result.dtype, result.axes)
+            self._items.append(Item(domain, inputs, stmt.span, tile.Op(held, "broadcast", inputs, stmt.span)))
+            stmt, inputs = replace(stmt, args=(held,)), (held,)
         self._items.append(Item(domain, inputs, stmt.span, stmt))
 
     def write(self, value: Value, home: Home, span: Span) -> None:
