@@ -8,6 +8,7 @@ import pytest
 
 def pytest_addoption(parser):
     parser.addoption("--update-golden", action="store_true", help="rewrite the golden files")
+    parser.addoption("--kernels", type=int, help="how many kernels the differential tests generate, on fresh seeds")
 
 
 @pytest.fixture(scope="session")

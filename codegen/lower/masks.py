@@ -158,7 +158,8 @@ class _Masking:
         margins = tuple(item for item in live if isinstance(item, Expr) and self._is_straight(item))
         value, mask = store.value, None
         if rest := _less(live, margins):
-            if store.unique:  # the lanes left out may be another task's, so they cannot be written back
+            # The lanes left out of a promised store may be another task's; a scalar is simply skipped.
+            if store.unique or not axes:
                 mask = self._mask(rest, build)
             else:
                 old = build.load(f"{store.tensor}_old", context.tensors[store.tensor], store.index, axes)

@@ -31,11 +31,17 @@ def scaled_by(factor):
 def power(v, times):
     return v if times == 1 else v * power(v, times - 1)
 
+def squares(count):
+    found = []
+    for at in range(count):
+        found.append(at * at)
+    return found
+
 halved = scaled_by(0.5)
 """
 LINES = [
     "out = twice(v) + negated(v) + halved(v) + power(v, 3)",
-    "out = polynomial(v, 2, 3, lead=v) + functools.partial(polynomial, lead=4)(v, 1)",
+    "out = polynomial(v, *squares(3), lead=v) + functools.partial(polynomial, lead=4)(v, 1)",
     "out = clip(v, b)",
     "out = sum(tap * x[b, n + at] for at, tap in enumerate(WEIGHTS['taps']))",
     "first, *rest = [v * k for k in range(5) if k % 2 == 0]; out = first + functools.reduce(operator.add, rest)",
@@ -92,7 +98,9 @@ def test_captured_constants_are_part_of_the_ir():
 
 
 def test_an_accumulated_dot_is_one_add_to_the_carry():
-    body = "for m, k in td.tasks(M, K):\n  s = 0.0\n  for n in td.steps(N):\n    s += td.dot(h[m, n], w[n, k], over=n)\n"
+    body = (
+        "for m, k in td.tasks(M, K):\n  s = 0.0\n  for n in td.steps(N):\n    s += td.dot(h[m, n], w[n, k], over=n)\n"
+    )
     kernel = parse(snippet(body + "  y[m, k] = s").fn, {})
     (loop,) = (stmt for stmt in tile.walk(kernel.body) if isinstance(stmt, tile.Steps))
     dot, add = loop.body[-2:]

@@ -63,7 +63,7 @@ CONTROL = [
     (in_steps("pass", end="r[m] = td.sum(v, n) #!"), "v belongs to the loop", "before the loop"),
     (in_steps("s = s + v #!"), "because it has the axis n", "s += td.sum(x, n)"),
     (in_steps("s += td.sum(v, n) #!", start="s = td.zeros(f16, m)"), "s changes from f16 to f32", "make it f32"),
-    (in_row("for n in td.steps(N): #!", "    break"), "`break` cannot leave", "stop="),
+    (in_row("for n in td.steps(N):", "    break #!"), "`break` cannot leave", "stop="),
     (in_row("for n in range(N): #!", "    r[m] = 0"), "range cannot take", "td.steps(td.each(N))"),
     (in_row("for n in td.steps(ids[0]): #!", "    r[m] = 0"), "made of dims and constants", "stop=length"),
     (in_row("for n in td.steps(td.each(N), stop=m.pos): #!", "    pass"), "needs scalar bounds", "td.each"),

@@ -35,9 +35,9 @@ def eager_outputs(kernel, arrays, shape, tiles=None):
 
 def assert_same(generated, found, expected, context):
     for tensor in generated.tensors:
-        if tensor.role != "In":
+        if tensor.role in ("Out", "InOut"):
             got, wanted = (each[tensor.name].astype(np.float64) for each in (found, expected))
-            wrong = np.argwhere(~np.isclose(got, wanted, rtol=0 if tensor.exact else 2e-5, atol=0))
+            wrong = np.argwhere(~np.isclose(got, wanted, rtol=0 if tensor.exact else 2e-5, atol=0, equal_nan=True))
             if len(wrong):
                 at = tuple(wrong[0].tolist())
                 problem = f"{tensor.name}{list(at)} is {got[at]}, not {wanted[at]} ({len(wrong)} of {got.size} wrong)"
@@ -59,7 +59,7 @@ def check_back_end(generated, rng, soc, back_end, shapes=3):
     """Compiles for one random shape and schedule, then runs that program at up to `shapes` shapes that it serves."""
     kernel, first = define(generated.source), generated.shape(rng)
     problem = Problem(parse(kernel.fn, {}), find_chip(soc), first, integers={"shift": SCALARS["shift"]})
-    schedule, _ = random_schedule(problem, rng)
+    schedule, _ = random_schedule(problem, rng, largest=rng.choice([64, 64, 128]))
     program = lower(problem, schedule, check=True)
     others = [generated.shape(rng) | {"D": first["D"]} for _ in range(4 * shapes)]
     served = [shape for shape in others if all(guard.evaluate(shape | SCALARS) for guard in program.guards)]

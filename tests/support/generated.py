@@ -21,7 +21,7 @@ SIZES = {
     "C": (2, 1, 3, 0),
     "V": (9, 1, 40),
 }
-LIMITS = {"f32": 2**22, "f16": 2**15, "bf16": 2**22, "i32": 2**22, "i8": 127}
+LIMITS = {"f32": 2**22, "f16": 2**15, "bf16": 2**22, "i32": 2**22, "i64": 2**22, "i8": 127}
 SMOOTH = (
     "td.exp({})",
     "td.sigmoid({})",
@@ -69,18 +69,25 @@ class Generated:
     tensors: tuple = field(repr=False)
     dims: tuple
 
+    @property
+    def takes_nan(self):
+        """A NaN may spread within a dot's tile, and a running argmax that compares with `>` skips a tile with one."""
+        return "td.dot" not in self.source and ", td.argmax(" not in self.source
+
     def shape(self, rng):
         return {dim: rng.choice(SIZES[dim]) for dim in self.dims}
 
     def arrays(self, shape, seed):
-        """Every tensor. Outputs start with numbers too, which must survive where nothing is stored."""
+        """Every tensor but scratch. Outputs start with numbers too, which must survive where nothing is stored."""
         rng, arrays = np.random.default_rng(seed), {}
         for each in self.tensors:
             size = [eval(dim, {}, shape) for dim in each.shape]
             if each.high == "distinct":
                 arrays[each.name] = (rng.permutation(size[0] + 1)[: size[0]] - 1).astype(np.int32)
-            else:
+            elif each.role != "td.Scratch":
                 values = rng.integers(each.low, eval(each.high, {}, shape), size)
+                if "f" in each.dtype and seed % 3 == 2 and self.takes_nan:
+                    values = np.where(rng.random(size) < 0.01, np.nan, values)
                 arrays[each.name] = values.astype(parse_dtype(each.dtype).numpy)
         return arrays
 
@@ -149,7 +156,7 @@ class _Writer:
         parameters = [f"{each.name}: {each.role}[{each.dtype}, {', '.join(each.shape)}]" for each in self.tensors]
         head = [
             "import tiledsl as td",
-            "from tiledsl import In, InOut, Out, bf16, f16, f32, i8, i32",
+            "from tiledsl import In, InOut, Out, bf16, bool_, f16, f32, i8, i32, i64",
             f'{", ".join(SIZES)} = td.dims("{" ".join(SIZES)}")',
             "@td.combiner",
             "def merge(left, right):",
@@ -199,7 +206,8 @@ class _Writer:
         """A load of integers from `low` up to, but not including, `high`."""
         index = [*self.each[: self.pick(1, 0)], *axes]
         self.dims |= {dim for dim in SIZES if dim in high}
-        name = self.tensor("In", "i32", [axis.dim for axis in index] or ["1"], low=int(low), high=high)
+        dtype = self.pick("i32", "i32", "i32", "i64")
+        name = self.tensor("In", dtype, [axis.dim for axis in index] or ["1"], low=int(low), high=high)
         return f"{name}[{', '.join(axis.name for axis in index) or '0'}]"
 
     def scalar(self):
@@ -238,7 +246,7 @@ class _Writer:
     def load(self, axes, dtype=None):
         order = axes[::-1] if self.chance(4) else axes
         for tensor, dims, bound in self.finished:
-            if dims == [axis.dim for axis in order] and not self.chance(3):
+            if dims == [axis.dim for axis in order] and dtype in (None, tensor.dtype) and not self.chance(3):
                 return Term(f"{tensor.name}[{', '.join(axis.name for axis in order)}]", tensor.dtype, axes, bound)
         places = [self.place(axis) for axis in order]
         if not places or self.chance(3):
@@ -246,7 +254,13 @@ class _Writer:
             extra = self.pick(("1", "2"), *each, *each, None) or (self.data([], "-1", "V"), "V")
             places.insert(self.pick(0, 0, 0, len(places) // 2, len(places)), extra)
         dtype = dtype or self.pick("f32", "f16", "bf16", "f32", "f16", "i32", "i8")
-        name = self.tensor("In", dtype, [size for _, size in places])
+        name = self.tensor(
+            "In",
+            dtype,
+            [size for _, size in places],
+            low=0 if dtype == "bool_" else -4,
+            high="2" if dtype == "bool_" else "5",
+        )
         return Term(f"{name}[{', '.join(index for index, _ in places)}]", dtype, axes, 4)
 
     def term(self, axes):
@@ -310,6 +324,8 @@ class _Writer:
         if axes and self.chance(2):
             other = f"{axes[1].name}.pos" if len(axes) == 2 and self.chance(2) else self.scalar()
             text = f"{axes[0].name}.pos{self.pick('', ' % 3')} {relation} {other}"
+        elif self.chance(6):
+            text = self.load(self.some_of(axes), "bool_").text
         else:
             text = f"{self.term(self.some_of(axes)).text} {relation} {self.pick(0, 1, -2)}"
         if self.chance(5):
@@ -324,7 +340,7 @@ class _Writer:
 
     def counted(self, axes):
         parts = [f"{axis.name}.pos{self.pick('', ' % 5', ' // 4')}" for axis in axes]
-        return Term(" - ".join([*parts, f"({self.scalar()})"]), "i32", axes, 512)
+        return Term(" - ".join([*parts, f"td.full(i32, {self.scalar()})"]), "i32", axes, 512)
 
     def branch(self, axes):
         dtype = self.pick("f32", "f16", "i32")
@@ -341,11 +357,17 @@ class _Writer:
         dtype = self.pick("f32", "i32", "f16")
         state, index = self.variable(self.to(self.clamped(self.term(axes), 8), dtype)), self.axis("c", "C")
         bounds = f", {self.pick('start', 'stop')}={self.scalar()}" if self.chance(3) else ""
+        earlier = self.variable(state).text
         self.loops += 1
         with self.block(f"for {index.name} in td.steps(td.each(C){bounds}):", each=[index]):
             other = self.to(self.clamped(self.term(self.some_of(axes)), 8), dtype)
             update = self.pick("{0} + {1}", "{1} - 2 * {0}", "td.maximum({0}, {1})", "td.where({1} > 0, {0} + 1, {1})")
-            self.line(f"{state.text} = {update.format(state.text, other.text)}")
+            if self.chance(3):
+                self.line(f"{state.text}, {earlier} = {update.format(earlier, other.text)}, {state.text}")
+            else:
+                self.line(f"{state.text} = {update.format(state.text, other.text)}")
+            if len(self.tiled) <= 2 and self.chance(4):
+                self.store(Term(state.text, dtype, axes, 128))
         self.loops -= 1
         return Term(state.text, dtype, axes, 128)
 
@@ -422,12 +444,27 @@ class _Writer:
     def output(self):
         """Statements that end in at least one store."""
         has_room = len(self.tiled) < 2
-        match self.pick("plain", "plain", "plain", "guarded", "smooth", *["steps", "steps", "running"] * has_room):
+        match self.pick(
+            "plain",
+            "plain",
+            "plain",
+            "guarded",
+            "smooth",
+            "revisited",
+            "each",
+            *["steps", "steps", "running"] * has_room,
+        ):
             case "plain":
                 self.store(self.term([*self.tiled, *[self.whole] * (has_room and self.chance(3))]))
             case "guarded":
                 with self.block(f"if {self.condition()}:"):
                     self.output()
+            case "revisited":
+                self.revisited_output([*self.tiled, *[self.whole] * (has_room and self.chance(2))])
+            case "each":
+                index = self.axis("c", "C")
+                with self.block(f"for {index.name} in td.steps(td.each(C)):", each=[index]):
+                    self.store(self.term(self.tiled))
             case "smooth":
                 self.smooth_output(has_room and self.chance(2))
             case "steps":
@@ -440,6 +477,31 @@ class _Writer:
                     source = self.variable(self.to(self.clamped(self.term(self.tiled), 1024), "f32"))
                     self.store(Term(f"{total} + td.cumsum({source.text}, {along.name})", "f32", source.axes, 2**19))
                     self.line(f"{total} += td.sum({source.text}, {along.name})")
+
+    def revisited_output(self, axes):
+        """Several stores and loads of one tensor within a task, which must keep their order."""
+        dtype, outer = self.pick("f32", "f16", "i32"), [*self.each, *axes]
+        last, sizes = outer[-1], [axis.dim for axis in outer]
+        forms = self.pick(("{0}", "{0}"), ("2 * {0}", "2 * {0} + 1"), ("{0}", "{0} + {1}"))
+        is_scratch = forms[0] == forms[1] and self.chance(2)
+        sizes[-1] = last.dim if forms[0] == forms[1] else f"2 * {last.dim}"
+        name = self.tensor("td.Scratch" if is_scratch else "InOut", dtype, sizes)
+        first, second = (
+            f"{name}[{', '.join([*(axis.name for axis in outer[:-1]), form.format(last.name, last.dim)])}]"
+            for form in forms
+        )
+        if is_scratch:
+            self.line(f"{first} = 1")
+            self.written += [(self.tensors[-1], sizes, 256)] * (self.indent == 2)
+        for target, source in ((first, second), (second, first)):
+            value = self.to(self.clamped(self.term(self.some_of(tuple(axes))), 64), dtype).text
+            value += f" + {source}" * self.chance(2)
+            self.line(
+                f"td.store({target}, {value}, mask={self.mask(tuple(axes))})"
+                if self.chance(3)
+                else f"{target} = {value}"
+            )
+        self.store(Term(self.pick(first, second), dtype, tuple(axes), 256))
 
     def smooth_output(self, summed):
         def smooth():
@@ -464,8 +526,8 @@ class _Writer:
             places[0] = f"{self.tensor('In', 'i32', ['B'], high='distinct')}[{self.each[0].name}]", "B"
             options += ", unique=True"
         if exact and self.chance(3):
-            term = self.to(term, self.pick("f16", "bf16", "i32", "i8", "f32"))
-        is_plain = places == [(axis.name, axis.dim) for axis in axes] and exact
+            term = self.to(term, self.pick("f16", "bf16", "i32", "i8", "f32", "i64"))
+        is_plain = places == [(axis.name, axis.dim) for axis in axes] and exact and term.dtype != "i64"
         updates = exact and term.dtype in ("f32", "i32") and not options and self.chance(6)
         name = self.tensor("InOut" if updates else "Out", term.dtype, [size for _, size in places], exact=exact)
         if is_plain:

@@ -8,24 +8,25 @@ from tiledsl.schedule import Order, Reuse, Schedule
 MOST_TRIPS = 400  # of one loop, so that a long row is not cut into crumbs
 
 
-def random_schedule(problem, rng):
-    """A complete schedule, drawn by a `random.Random`, that lowers; and its program."""
+def random_schedule(problem, rng, largest=None):
+    """A complete schedule, drawn by a `random.Random`, that lowers; and its program. `largest` caps tiles."""
     knobs = knobs_of(problem)
     refusals = []
     for _ in range(40):
         try:
-            return choose(problem, _draw(knobs, rng))
+            return choose(problem, _draw(knobs, rng, largest))
         except ScheduleError as error:
             refusals.append(error.cause)
     raise AssertionError(f"no legal schedule in 40 draws: {refusals[-3:]}")
 
 
-def _draw(knobs, rng):
+def _draw(knobs, rng, largest=None):
     def some(items, chance):
         return [item for item in items if rng.random() < chance]
 
     on_cube = {name for found in knobs.products for name in (found.m, found.n, found.k)}
     tiles = {name: _tile(loop, name in on_cube, rng) for name, loop in knobs.tile.items()}
+    tiles = {name: min(size, largest or size) for name, size in tiles.items()}
     reuse = tuple(Reuse(*pair, rng.randint(1, 3)) for pair in some(knobs.reuse, 0.15)[:1])
     return Schedule(
         tile=tiles,

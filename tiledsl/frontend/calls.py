@@ -15,6 +15,7 @@ from types import FunctionType, MethodType
 from typing import Any
 
 from tiledsl.dtypes import f32
+from tiledsl.errors import KernelError
 from tiledsl.frontend import arithmetic, joins, memory, reductions
 from tiledsl.frontend.builder import serial, tile_of
 from tiledsl.frontend.expressions import OPERATORS, Expressions, is_symbolic
@@ -97,7 +98,7 @@ class Calls(Expressions):
             case Function():
                 return self._inline(callee, args, keywords)
             case FunctionType() if not _is_library(callee):
-                return self._inline(function_of(callee), args, keywords)
+                return self._user_function(callee, args, keywords)
             case MethodType(__func__=FunctionType() as fn) if not _is_library(fn):
                 return self.call(fn, [callee.__self__, *args], keywords)
             case functools.partial():
@@ -108,6 +109,21 @@ class Calls(Expressions):
         if is_symbolic([args, list(keywords.values())]):
             return self._python_on_tiles(callee, args, keywords)
         return self.natively(callee, *args, **keywords)
+
+    def _user_function(self, fn: FunctionType, args: Sequence[Any], keywords: Mapping[str, Any]) -> object:
+        """Inlines a function. One that only computes constants may use any Python, since it can simply be run."""
+        scope, depth, count, span = self.scope, self.depth, self.b.count, self.b.span
+        try:
+            return self._inline(function_of(fn), args, keywords)
+        except KernelError as refusal:
+            if self.b.count > count or is_symbolic([args, list(keywords.values())]):
+                raise
+            try:
+                result = fn(*args, **keywords)
+            except Exception:
+                raise refusal from None
+        self.scope, self.depth, self.b.span = scope, depth, span
+        return result
 
     def _bind(
         self, name: str, signature: inspect.Signature, args: Sequence[Any], keywords: Mapping[str, Any]

@@ -20,8 +20,8 @@ from tiledsl.ir.ops import Array
 
 LANES = 6
 _CUTS = ((0, 1, 4, 6), (0, 3, 6), (0, 2, 3, 6), (0, 2, 4, 6))
-_EIGHTHS = (range(1, 33), range(-32, 33), (8, 16), range(-24, 9))  # positive; mixed; ties; mostly negative
-_INTEGERS = (range(1, LANES), range(-2, LANES), (1, 2), range(LANES))
+_EIGHTHS = (range(1, 33), range(-32, 33), (16,), range(-24, 9))  # positive; mixed; all tied; mostly negative
+_INTEGERS = (range(1, LANES), range(-2, LANES), (2,), range(LANES))
 _OTHER_POSITION = 4
 _WIDE: dict[str, Any] = {"float": np.float64, "int": np.int64, "bool": np.bool_}
 _IDENTITIES = {"sum": 0, "cumsum": 0, "max": -np.inf, "argmax": -np.inf, "min": np.inf}
