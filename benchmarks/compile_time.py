@@ -36,20 +36,20 @@ CASES = [
 ]
 CHAIN = """
 import tiledsl as td
-M, N = td.dims("M N")
+T, (M, N) = td.dtype_var("T", td.f16), td.dims("M N")
 
 @td.kernel
-def chain(x: td.In[td.f16, M, N], y: td.Out[td.f16, M, N]):
+def chain(x: td.In[T, M, N], y: td.Out[T, M, N]):
     for m in td.tasks(M):
         n = td.whole(N)
         v = x[m, n].to(td.f32)
 {body}
-        y[m, n] = v.to(td.f16)
+        y[m, n] = v.to(T)
 """
 LINK = "        v = v * td.rsqrt(td.sum(v * v, n) / N + 1e-6)\n        v = td.where(v > 0, v, td.exp(v) - {})\n"
 
 
-def milliseconds(work, runs=9):
+def milliseconds(work, runs=5):
     work()
     times = []
     for _ in range(runs):
