@@ -29,8 +29,8 @@ def as_tile(value: Expr, build: flow.Builder, context: Context) -> Value:
             part = build.pos(atom, i32) if isinstance(atom, str) else _call(atom, build, context)
             parts.append(part if factor == 1 else build.op("mul", part, build.full(i32, factor)))
     if scalar != ex.ZERO or not parts:
-        if None in context.facts.overall(scalar):
-            scalar = ex.minimum(ex.maximum(scalar, -FAR), FAR)
+        if not (scalar.symbols() <= context.owners.keys() and abs(scalar.const) <= FAR):
+            scalar = ex.minimum(ex.maximum(scalar, -FAR), FAR - 1)
         parts.append(build.scalar(i32, scalar))
     return reduce(lambda a, b: build.op("add", a, b, name="bound"), parts)
 

@@ -83,7 +83,7 @@ def test_fp8_is_refused_by_name_where_the_chip_has_none():
         program_of(narrow, {"N": 64}, soc=A2)
 
 
-def test_a_bound_near_the_end_of_i64_does_not_overflow():
+def test_a_bound_near_the_end_of_i32_or_i64_does_not_overflow():
     @td.kernel
     def windowed(x: In[f32, M, M], y: Out[f32, M], window: i64):
         for m in td.tasks(M):
@@ -92,8 +92,9 @@ def test_a_bound_near_the_end_of_i64_does_not_overflow():
                 total += td.sum(x[m, n], n)
             y[m] = total
 
-    y = windowed.options(soc=A5)(np.ones((9, 9), np.float32), window=sys.maxsize)
-    assert y.tolist() == list(range(1, 10))
+    kernel = windowed.options(soc=A5)
+    for window in (2**31 - 1, 2**32 + 1, sys.maxsize):
+        assert kernel(np.ones((9, 9), np.float32), window=window).tolist() == list(range(1, 10))
 
 
 def test_axes_of_no_lanes_store_nothing_and_reduce_to_their_identity():
