@@ -13,7 +13,7 @@ from tiledsl.codegen.lower.cube import granule
 from tiledsl.codegen.lower.geometry import lane_axis
 from tiledsl.codegen.lower.homes import LANES, row_and_col
 from tiledsl.codegen.lower.layout import Layout, index_axes
-from tiledsl.codegen.lower.splitting import splittable
+from tiledsl.codegen.lower.updates import splittable
 from tiledsl.codegen.problem import Problem
 from tiledsl.dtypes import DType
 from tiledsl.errors import ScheduleError

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from tiledsl.codegen.lower import dataflow as flow
 from tiledsl.codegen.lower.context import Context, Phases
 from tiledsl.codegen.lower.geometry import edges
 from tiledsl.codegen.lower.layout import Layout
+from tiledsl.codegen.lower.updates import Combined, Updates, splittable
 from tiledsl.dtypes import bool_
 from tiledsl.errors import ScheduleError
 from tiledsl.ir import expr as ex
@@ -17,82 +16,6 @@ from tiledsl.ir import tile
 from tiledsl.ir.tile import Body, Value
 
 _MERGE_TILE = 8192  # the most lanes in a tile of parts, so that it fits UB whatever the cube took
-
-
-@dataclass(frozen=True, slots=True)
-class _Combined:
-    """Carries that one combiner updates together. `state_first` says that they are its left operand."""
-
-    call: tile.Combine
-    carries: tuple[tile.Carry, ...]
-    state_first: bool
-
-    @property
-    def news(self) -> tuple[Value, ...]:
-        half = len(self.carries)
-        return self.call.args[half:] if self.state_first else self.call.args[:half]
-
-
-@dataclass(frozen=True, slots=True)
-class _Updates:
-    """How each carried value of a loop is updated: by one operation, keyed by its `inner` name, or by a combiner."""
-
-    simple: dict[str, str]
-    combined: tuple[_Combined, ...]
-
-
-def splittable(tasks: tile.Tasks) -> Iterator[tuple[tile.Steps, _Updates]]:
-    """The loops of a task that may be divided among cores."""
-    written = flow.written(tasks.body)
-    for at, loop in enumerate(tasks.body):
-        if not (isinstance(loop, tile.Steps) and loop.carries) or flow.written(loop.body):
-            continue
-        if isinstance(loop.start, Value) or isinstance(loop.stop, Value):
-            continue
-        # What precedes the loop runs in both task loops, its stores only in the second.
-        read = {stmt.tensor for stmt in tile.walk(tasks.body[: at + 1]) if isinstance(stmt, tile.Load)}
-        if read & written & flow.written(tasks.body[:at]):
-            continue
-        if updates := _updates(loop):
-            yield loop, updates
-
-
-def _updates(loop: tile.Steps) -> _Updates | None:
-    uses = flow.use_counts((loop,))
-    by_inner = {carry.inner: carry for carry in loop.carries}
-    combined = []
-    for call in loop.body:
-        if not isinstance(call, tile.Combine):
-            continue
-        half = len(call.results)
-        for state_first, state in ((True, call.args[:half]), (False, call.args[half:])):
-            carries = tuple(by_inner[value] for value in state if value in by_inner)
-            closed = all(uses[value.name] == 1 for value in (*state, *call.results))
-            if closed and tuple(carry.next for carry in carries) == call.results:
-                combined.append(_Combined(call, carries, state_first))
-    taken = {carry for group in combined for carry in group.carries}
-    simple = {carry.inner.name: _operation(carry, loop.body, uses) for carry in loop.carries if carry not in taken}
-    return _Updates(simple, tuple(combined)) if all(simple.values()) else None
-
-
-def _operation(carry: tile.Carry, body: Body, uses: Counter[str]) -> str:
-    """The one operation by which a carried value becomes its next, if nothing else sees it on the way; else ''."""
-    found: set[str] = set()
-    current = carry.inner
-    for stmt in body:
-        if uses[current.name] != 1:
-            return ""
-        if isinstance(stmt, tile.Op) and current in stmt.args:
-            found.add("add" if stmt.op == "sub" and stmt.args[0] == current else stmt.op)
-            current = stmt.result
-        elif isinstance(stmt, tile.Steps):
-            for nested in stmt.carries:
-                if nested.init == current:
-                    found.add(_operation(nested, stmt.body, uses))
-                    current = nested.result
-    if current != carry.next or uses[current.name] != 1 or len(found) != 1:
-        return ""
-    return found.pop() if found <= {"add", "maximum", "minimum"} else ""
 
 
 def split(phases: Phases, context: Context) -> Phases:
@@ -113,7 +36,7 @@ def split(phases: Phases, context: Context) -> Phases:
     return tuple(result)
 
 
-def _next_split(tasks: tile.Tasks, context: Context) -> tuple[tile.Steps, _Updates, int] | None:
+def _next_split(tasks: tile.Tasks, context: Context) -> tuple[tile.Steps, Updates, int] | None:
     if all(count == 1 for count in context.schedule.split.values()):
         return None
     for loop, updates in splittable(tasks):
@@ -131,14 +54,14 @@ def _next_split(tasks: tile.Tasks, context: Context) -> tuple[tile.Steps, _Updat
 
 
 class _Split:
-    def __init__(self, tasks: tile.Tasks, loop: tile.Steps, updates: _Updates, count: int, context: Context) -> None:
+    def __init__(self, tasks: tile.Tasks, loop: tile.Steps, updates: Updates, count: int, context: Context) -> None:
         self._tasks, self._loop, self._updates, self._count, self._context = tasks, loop, updates, count, context
         self._at = tasks.body.index(loop)
         self._layout = Layout((tasks,), context)
         self._rows = tuple({*context.tile_axes(loop.start), *context.tile_axes(loop.stop)})
         self._workspaces: dict[str, tuple[tile.Tensor, tuple[ex.Expr, ...]]] = {}
         self._part = self._part_axis()
-        self._seen = Value(context.names.fresh("seen"), bool_, self._rows)
+        self._seen: dict[Combined, Value] = {}  # whether a part gave the combiner anything
 
     def apply(self) -> tuple[tile.Tasks, tile.Tasks]:
         self._context.independent.add(self._part.name)
@@ -150,37 +73,49 @@ class _Split:
         return self._context.declare(tile.Axis(name, "", ex.const(self._count), "each"))
 
     def _parts(self) -> tile.Tasks:
-        loop = self._loop
-        build = flow.Builder(self._context.names, loop.span)
+        build = flow.Builder(self._context.names, self._loop.span)
         build.body += _without_stores(self._tasks.body[: self._at])
-        body, carries = list(loop.body), []
-        for carry in loop.carries:
+        carries = []
+        for carry in self._loop.carries:
             op = self._updates.simple.get(carry.inner.name, "add")
             neutral = build.full(carry.inner.dtype, flow.identity(op, carry.inner.dtype), carry.inner.axes)
             carries.append(replace(carry, init=neutral))
-        if self._updates.combined:
-            carries = self._start_from_first(carries, body, build)
-        start, stop = self._share()
-        build.body.append(tile.Steps(loop.axis, start, stop, tuple(carries), tuple(body), loop.span))
-        for carry in carries:
+        loop = tile.Steps(self._loop.axis, *self._share(), tuple(carries), self._loop.body, self._loop.span)
+        for group in self._updates.combined:
+            bounds = (bound for each in group.loops for bound in (each.start, each.stop))
+            rows = {axis for bound in bounds for axis in self._context.tile_axes(bound)}
+            unseen = build.full(bool_, 0, rows.intersection(*(carry.inner.axes for carry in group.carries)))
+            loop, self._seen[group] = self._start_from_first(loop, group, 1, unseen)
+        build.body.append(loop)
+        for carry in loop.carries:
             tensor, index = self._workspace(carry.result)
             build.body.append(tile.Store(tensor.name, index, carry.result, None, False, loop.span))
         return tile.Tasks((*self._tasks.axes, self._part), tuple(build.body), self._tasks.span)
 
     def _start_from_first(
-        self, carries: list[tile.Carry], body: list[tile.Stmt], before: flow.Builder
-    ) -> list[tile.Carry]:
-        """A combiner has no identity, so a part starts from its first step, and records whether it had one."""
-        inside = flow.Builder(self._context.names, self._loop.span)
-        seen = inside.value("seen", bool_, self._rows)
+        self, loop: tile.Steps, group: Combined, depth: int, before: Value
+    ) -> tuple[tile.Steps, Value]:
+        """A combiner has no identity, so a part starts from its first step. Also gives whether it had one."""
+        build = flow.Builder(self._context.names, loop.span)
+        build.body += loop.body
+        seen, after = (build.value("seen", bool_, before.axes) for _ in range(2))
         firsts = {}
-        for group in self._updates.combined:
-            for carry, new in zip(group.carries, group.news, strict=True):
+        if depth < len(group.loops):
+            at, nested = next(
+                (at, stmt)
+                for at, stmt in enumerate(loop.body)
+                if isinstance(stmt, tile.Steps) and stmt.axis == group.loops[depth].axis
+            )
+            build.body[at], following = self._start_from_first(nested, group, depth + 1, seen)
+        else:
+            for merged, new in zip(group.call.results, group.news, strict=True):
                 self._refuse_dead_lanes(new)
-                firsts[carry.inner] = inside.op("where", seen, carry.next, new, name=carry.inner.name)
-        flag = tile.Carry(seen, before.full(bool_, 0, self._rows), inside.full(bool_, 1, self._rows), self._seen)
-        body += inside.body
-        return [*(replace(carry, next=firsts.get(carry.inner, carry.next)) for carry in carries), flag]
+                firsts[merged] = build.op("where", seen, merged, new, name=merged.name)
+            following = build.full(bool_, 1, before.axes)
+        carries = [replace(carry, next=firsts.get(carry.next, carry.next)) for carry in loop.carries]
+        return replace(
+            loop, carries=(*carries, tile.Carry(seen, before, following, after)), body=tuple(build.body)
+        ), after
 
     def _refuse_dead_lanes(self, value: Value) -> None:
         sources, pending = flow.definitions((self._tasks,)), {value}
@@ -243,9 +178,9 @@ class _Split:
             state = tuple(carry.inner for carry in group.carries)
             news = tuple(fetch(carry.result) for carry in group.carries)
             build.body.append(replace(group.call, args=state + news if group.state_first else news + state))
-            seen = fetch(self._seen)
-            for carry in group.carries:
-                nexts[carry] = build.op("where", seen, carry.next, carry.inner, name=carry.inner.name)
+            seen = fetch(self._seen[group])
+            for carry, merged in zip(group.carries, group.call.results, strict=True):
+                nexts[carry] = build.op("where", seen, merged, carry.inner, name=carry.inner.name)
         carries = tuple(replace(carry, next=nexts[carry]) for carry in loop.carries)
         merge = tile.Steps(part, None, None, carries, tuple(build.body), loop.span)
         body = self._tasks.body

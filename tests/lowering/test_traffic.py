@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import tiledsl as td
 from support.examples import EXAMPLES
 from support.lowering import A2, A5, program_of
 from support.probes import PROBES, SHAPE
@@ -44,6 +45,31 @@ def test_decoding_one_head_is_split_over_the_cube_cores(soc, cores):
     run, inputs = traced("decode_attention", {"B": 1, "G": 1, "R": 1, "L": 32768, "D": 128}, soc=soc)
     assert run.counters.cube_cores_used >= 0.9 * cores
     EXAMPLES["decode_attention"].check(inputs, run.result)
+
+
+@pytest.mark.parametrize("soc", [A5, A2])
+def test_a_combiner_in_an_inner_loop_can_be_split(soc):
+    example = EXAMPLES["paged_attention"]
+    whole, _ = traced("paged_attention", example.shapes[0], "tile j=32; split w=1", soc)
+    parts, inputs = traced("paged_attention", example.shapes[0], "tile j=32; split w=3", soc)
+    assert parts.counters.cube_cores_used > whole.counters.cube_cores_used
+    example.check(inputs, parts.result)
+
+
+def test_a_sum_under_an_if_can_be_split():
+    @td.kernel
+    def kept_rows(x: td.In[td.f32, 9, 70], keep: td.In[td.i32, 9], y: td.Out[td.f32, 70]):
+        for n in td.tasks(70):
+            total = td.full(td.f32, 100, n)
+            for m in td.steps(td.each(9)):
+                if keep[m] > 0:
+                    total += x[m, n]
+            y[n] = total
+
+    x, keep = np.arange(630, dtype=np.float32).reshape(9, 70), np.array([1, 0, 0, 0, 0, 1, 1, 0, 1], np.int32)
+    run = trace(kept_rows.options(soc=A5, schedule="tile n=128; split m=4"), x, keep)
+    assert run.counters.cores_used == 4
+    assert np.array_equal(run.result, 100 + x[keep > 0].sum(0))
 
 
 @pytest.mark.parametrize("groups", [1, 2, 4])
