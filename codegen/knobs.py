@@ -18,6 +18,7 @@ from tiledsl.codegen.problem import Problem
 from tiledsl.dtypes import DType
 from tiledsl.errors import ScheduleError
 from tiledsl.ir import tile
+from tiledsl.ir.tile_flow import results
 from tiledsl.schedule import Schedule
 
 MOST_BUFFERS = 3
@@ -167,7 +168,7 @@ def _reusable(tasks: tile.Tasks, context: Context) -> Iterable[tuple[str, str]]:
     for stmt in tile.walk(tasks.body):
         own = [*flow.symbols(stmt), *(value.name for value in flow.operands(stmt))]
         found = set[str]().union(*(depends.get(name, ()) for name in own))
-        depends.update({value.name: found.union(value.axes) for value in flow.results(stmt)})
+        depends.update({value.name: found.union(value.axes) for value in results(stmt)})
         if isinstance(stmt, tile.Steps):
             bounds = [
                 *flow.symbols(stmt),

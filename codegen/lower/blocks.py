@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from tiledsl.codegen.lower import dataflow as flow
+from tiledsl.codegen.lower import nodes
 from tiledsl.codegen.lower.context import Context
 from tiledsl.codegen.lower.facts import at_least_zero
 from tiledsl.codegen.lower.homes import Domain, Home, row_and_col
@@ -102,7 +102,7 @@ class BlockWriter:
         return self._add(vector.Read(name, self._values.homes[name].access(self.domain)))
 
     def _apply(self, op: tile.Op) -> str:
-        if isinstance(op, flow.Shift):
+        if isinstance(op, nodes.Shift):
             access = self._values.homes[op.args[0].name].access(self.domain)
             window = ex.const(op.distance), ex.const(self._values.share.tiles[op.axis].size)
             offset = access.offset - op.distance * access.col_stride

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from itertools import groupby
 
 from tiledsl.codegen.lower import dataflow as flow
+from tiledsl.codegen.lower import nodes
 from tiledsl.codegen.lower.blocks import BlockWriter, Item, Values
 from tiledsl.codegen.lower.context import Context
 from tiledsl.codegen.lower.homes import Domain, Home, dense_home, when
@@ -67,7 +68,7 @@ class Fusion:
     def compute(self, stmt: tile.Full | tile.Scalar | tile.Pos | tile.Op | tile.Reduce) -> None:
         inputs, result = flow.operands(stmt), stmt.result
         self._unread.subtract(value.name for value in inputs)
-        if not isinstance(stmt, tile.Reduce | flow.Shift):
+        if not isinstance(stmt, tile.Reduce | nodes.Shift):
             moves = not isinstance(stmt, tile.Op) or stmt.op in ("cast", "broadcast")
             if all(map(self.is_pure, inputs)) and (moves or not result.axes or result.dtype.kind != "float"):
                 self._pure.add(result.name)
@@ -77,9 +78,9 @@ class Fusion:
                 return
         assert isinstance(stmt, tile.Op | tile.Reduce)
         domain = self._layout.order(stmt.source.axes if isinstance(stmt, tile.Reduce) else result.axes)
-        if isinstance(stmt, flow.Shift) and domain[-1] != stmt.axis:
+        if isinstance(stmt, nodes.Shift) and domain[-1] != stmt.axis:
             domain = domain[::-1]
-        if isinstance(stmt, flow.Shift) and inputs[0].name in self.values.recipes:  # a shift reads a buffer
+        if isinstance(stmt, nodes.Shift) and inputs[0].name in self.values.recipes:  # a shift reads a buffer
             held = Value(self._context.names.fresh(inputs[0].name), result.dtype, result.axes)
             self._items.append(Item(domain, inputs, stmt.span, tile.Op(held, "broadcast", inputs, stmt.span)))
             stmt, inputs = replace(stmt, args=(held,)), (held,)
@@ -131,7 +132,7 @@ class Fusion:
             elif item.target:
                 overwrites[item.target.buffer] = at
             for value in item.inputs:
-                readers.setdefault(value.name, []).append((at, isinstance(stmt, flow.Shift)))
+                readers.setdefault(value.name, []).append((at, isinstance(stmt, nodes.Shift)))
         for group in groups:
             group.items.reverse()
         return groups[::-1]

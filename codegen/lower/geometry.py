@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from tiledsl.codegen.lower.context import Context
-from tiledsl.codegen.lower.dataflow import Clipped
 from tiledsl.codegen.lower.layout import index_axes
+from tiledsl.codegen.lower.nodes import Clipped
 from tiledsl.ir import tile
 from tiledsl.ir.expr import Expr
 

@@ -12,6 +12,7 @@ from functools import reduce
 from typing import Literal
 
 from tiledsl.codegen.lower import dataflow as flow
+from tiledsl.codegen.lower import nodes
 from tiledsl.codegen.lower.context import Context, Phases
 from tiledsl.codegen.lower.geometry import edges, feeds_cube
 from tiledsl.codegen.lower.layout import index_axes
@@ -22,6 +23,7 @@ from tiledsl.ir import expr as ex
 from tiledsl.ir import tile
 from tiledsl.ir.expr import Expr
 from tiledsl.ir.tile import Body, Stmt, Value
+from tiledsl.ir.tile_flow import results
 
 Condition = Expr | Value  # a margin that is 0 or more in live lanes, or their mask
 Live = tuple[Condition, ...]
@@ -50,16 +52,16 @@ class _Masking:
         self._bounds: Live = ()  # of the enclosing loops
         self._unfilled: dict[str, Value] = {}  # loads that the cube can fill with zeros itself
         self._zeroed = flow.Renaming()  # dead scalars count as 0 in expressions
-        self._build = flow.Builder(context.names, context.problem.kernel.span)
+        self._build = nodes.Builder(context.names, context.problem.kernel.span)
 
-    def body(self, body: Body, given: Iterable[Value] = ()) -> flow.Builder:
-        outer, self._build = self._build, flow.Builder(self._context.names, self._build.span)
+    def body(self, body: Body, given: Iterable[Value] = ()) -> nodes.Builder:
+        outer, self._build = self._build, nodes.Builder(self._context.names, self._build.span)
         self._zero_dead_scalars(given)
         for stmt in body:
             self._build.span = stmt.span
             self._statement(self._zeroed.outside(stmt))
             if not isinstance(stmt, tile.Load):
-                self._zero_dead_scalars(flow.results(stmt))
+                self._zero_dead_scalars(results(stmt))
         inner, self._build = self._build, outer
         return inner
 
@@ -104,11 +106,11 @@ class _Masking:
         """Where a value is live here: its own conditions and those of the loops around."""
         return _join(self._of(value), self._within(self._bounds, value.axes))
 
-    def _mask(self, live: Live, build: flow.Builder) -> Value:
+    def _mask(self, live: Live, build: nodes.Builder) -> Value:
         masks = [as_mask(item, build, self._context) if isinstance(item, Expr) else item for item in live]
         return reduce(lambda a, b: build.op("and", a, b), masks) if masks else build.full(bool_, 1)
 
-    def _choose(self, live: Live, value: Value, otherwise: Value, build: flow.Builder) -> Value:
+    def _choose(self, live: Live, value: Value, otherwise: Value, build: nodes.Builder) -> Value:
         return build.op("where", self._mask(live, build), value, otherwise, name=value.name) if live else value
 
     def _zero(self, live: Live, value: Value) -> Value:
@@ -164,7 +166,7 @@ class _Masking:
             else:
                 old = build.load(f"{store.tensor}_old", context.tensors[store.tensor], store.index, axes)
                 value = self._choose(rest, value, old, build)
-        build.body.append(flow.Clipped(store.tensor, store.index, value, mask, store.unique, store.span, margins))
+        build.body.append(nodes.Clipped(store.tensor, store.index, value, mask, store.unique, store.span, margins))
 
     def _conjuncts(self, mask: Value) -> Live:
         match self._sources.get(mask.name):
@@ -197,7 +199,7 @@ class _Masking:
         for carry in loop.carries:
             self._live[carry.inner.name] = self._live[carry.result.name] = self._of(carry.init)
         start, stop = self._bound(loop.start), self._bound(loop.stop)
-        head = flow.Builder(self._context.names, loop.span)
+        head = nodes.Builder(self._context.names, loop.span)
         lanes, rows = self._row_bounds(loop.axis, start, stop, head)
         outer, self._bounds = self._bounds, _join(self._bounds, lanes)
         inside = self.body(loop.body, [carry.inner for carry in loop.carries])
@@ -231,7 +233,7 @@ class _Masking:
         return bound if bound.dtype is i32 else build.define(build.value("bound", i32, bound.axes), "cast", bound)
 
     def _row_bounds(
-        self, axis: tile.Axis, start: tile.Place | None, stop: tile.Place | None, build: flow.Builder
+        self, axis: tile.Axis, start: tile.Place | None, stop: tile.Place | None, build: nodes.Builder
     ) -> tuple[Live, Live]:
         """The conditions that per-row bounds put on a lane, and on a row for it to have a live lane in this tile."""
         context, tiling = self._context, self._context.tiles[axis.name]

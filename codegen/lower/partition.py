@@ -5,12 +5,14 @@ from __future__ import annotations
 from dataclasses import replace
 
 from tiledsl.codegen.lower import dataflow as flow
+from tiledsl.codegen.lower import nodes
 from tiledsl.codegen.lower.context import Context, Phases
 from tiledsl.codegen.lower.geometry import feeds_cube, is_rectangle, margins_of
 from tiledsl.codegen.lower.layout import Layout, index_axes
 from tiledsl.dtypes import bf16, f16, f32
 from tiledsl.ir import tile
 from tiledsl.ir.tile import Body, Stmt, Value
+from tiledsl.ir.tile_flow import results
 
 
 def partition(phases: Phases, context: Context) -> Phases:
@@ -47,14 +49,14 @@ class _Partition:
         return self._body(self._phase)
 
     def _body(self, body: Body) -> Body:
-        build = flow.Builder(self._context.names, self._context.problem.kernel.span)
+        build = nodes.Builder(self._context.names, self._context.problem.kernel.span)
         for stmt in body:
             build.span = stmt.span
             if isinstance(stmt, tile.Steps):
                 self._steps(stmt, build)
             elif isinstance(stmt, tile.Dot):
                 total, loops = self._sums.get(stmt.result.name) or (self._accumulator(stmt.result), ())
-                build.body.append(flow.Accumulate(total, stmt.a, stmt.b, stmt.over, stmt.span, loops))
+                build.body.append(nodes.Accumulate(total, stmt.a, stmt.b, stmt.over, stmt.span, loops))
                 if stmt.result.name not in self._sums:
                     build.define(stmt.result, "drain", total)
             elif not (isinstance(stmt, tile.Op) and stmt.result.name in self._absorbed):
@@ -64,7 +66,7 @@ class _Partition:
     def _accumulator(self, like: Value) -> Value:
         return Value(self._context.names.fresh(f"{like.name}_l0c"), like.dtype, like.axes)
 
-    def _steps(self, loop: tile.Steps, build: flow.Builder) -> None:
+    def _steps(self, loop: tile.Steps, build: nodes.Builder) -> None:
         totals = {}
         for carry in loop.carries:
             if carry.inner.name not in self._absorbed and (found := self._sum(loop, carry)):
@@ -91,7 +93,7 @@ class _Partition:
 
     def _sum(self, loop: tile.Steps, carry: tile.Carry) -> tuple[list[tuple[str, tuple[str, ...]]], set[str]] | None:
         """If a carried value only gains dots: each with the loops around it, in order, and the values on the way."""
-        local = {value.name: (at, stmt) for at, stmt in enumerate(loop.body) for value in flow.results(stmt)}
+        local = {value.name: (at, stmt) for at, stmt in enumerate(loop.body) for value in results(stmt)}
         dots: list[tuple[int, str, tuple[str, ...]]] = []
         between, pending = set[str](), [carry.next]
         while pending:
@@ -126,7 +128,7 @@ class _Partition:
         local = {stmt.result.name: stmt for stmt in body if isinstance(stmt, tile.Op)}
         skipped: set[str] = set()
         for at, store in enumerate(body):
-            if not isinstance(store, flow.Clipped):
+            if not isinstance(store, nodes.Clipped):
                 continue
             chain = [local.get(store.value.name)]
             if (
@@ -142,7 +144,7 @@ class _Partition:
                 skipped.update(names)
         return tuple(stmt for stmt in body if not (isinstance(stmt, tile.Op) and stmt.result.name in skipped))
 
-    def _suits_fixpipe(self, store: flow.Clipped) -> bool:
+    def _suits_fixpipe(self, store: nodes.Clipped) -> bool:
         context = self._context
         return (
             not store.mask

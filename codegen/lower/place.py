@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import reduce
 
 from tiledsl.codegen.lower import dataflow as flow
+from tiledsl.codegen.lower import nodes
 from tiledsl.codegen.lower.context import Context, Phases
 from tiledsl.codegen.lower.dealing import Deal, length_of, task_count
 from tiledsl.codegen.lower.homes import Home
@@ -19,6 +20,7 @@ from tiledsl.ir import core, tile
 from tiledsl.ir import expr as ex
 from tiledsl.ir.expr import ZERO, Expr
 from tiledsl.ir.tile import Value
+from tiledsl.ir.tile_flow import results
 
 _CORE, _CORES, _SUBCORE = ex.sym(core.CORE), ex.sym(core.CORES), ex.sym(core.SUBCORE)
 
@@ -69,7 +71,7 @@ class _Placer:
                 for name in sorted(needed):
                     stream.now(*stream.level.awaited.pop(name))
             self._statement(stmt)
-            for value in flow.results(stmt):
+            for value in results(stmt):
                 self._pass_on(value, stmt.span)
 
     def _statement(self, stmt: tile.Stmt) -> None:
@@ -79,7 +81,7 @@ class _Placer:
                 self._traffic.load(stmt)
             case tile.Store():
                 self._traffic.store(stmt)
-            case flow.Accumulate():
+            case nodes.Accumulate():
                 first = (ex.eq(self._context.tiles[axis].origin, self._starts[axis]) for axis in stmt.loops or ())
                 stream.now(*stream.cube.multiply(stmt, ex.FALSE if stmt.loops is None else ex.all_of(first)))
             case tile.Op(result, "drain", (total,)):
@@ -126,7 +128,7 @@ class _Placer:
             self._share_rows([loop.axis])
             for carry in loop.carries:
                 self._pass_on(carry.inner, loop.span)
-            if isinstance(loop, flow.Pipelined):
+            if isinstance(loop, nodes.Pipelined):
                 self._stages(loop)
             else:
                 stream.level.carried = {carry.inner.name for carry in loop.carries}
@@ -149,7 +151,7 @@ class _Placer:
         self._stream.now(core.Let(fresh := self._context.names.fresh(name), value))
         return ex.sym(fresh)
 
-    def _stages(self, loop: flow.Pipelined) -> None:
+    def _stages(self, loop: nodes.Pipelined) -> None:
         """What the early stage computes for the late one waits in one of two pages, taken in turn."""
         stream, tiling = self._stream, self._context.tiles[loop.axis.name]
         self._statements(loop.body[: loop.late])

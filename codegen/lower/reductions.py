@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Literal
 
-from tiledsl.codegen.lower import dataflow as flow
+from tiledsl.codegen.lower import nodes
 from tiledsl.codegen.lower.context import Context
 from tiledsl.dtypes import i32, i64
 from tiledsl.errors import KernelError
@@ -12,13 +12,13 @@ from tiledsl.ir import tile
 from tiledsl.ir.tile import Value
 
 
-def reduce_tile(stmt: tile.Reduce, live: Value | None, build: flow.Builder, context: Context) -> None:
+def reduce_tile(stmt: tile.Reduce, live: Value | None, build: nodes.Builder, context: Context) -> None:
     """Defines the result of a reduction over the lanes where `live` holds."""
     source = stmt.source
     if source.dtype is i64 and stmt.op != "cumsum":
         raise KernelError(f"the vector cores have no {stmt.op} of i64", "convert the tile with .to(td.i32)", stmt.span)
     if live:
-        fill = build.full(source.dtype, flow.identity("max" if stmt.op == "argmax" else stmt.op, source.dtype))
+        fill = build.full(source.dtype, nodes.identity("max" if stmt.op == "argmax" else stmt.op, source.dtype))
         source = build.op("where", live, source, fill, name=source.name)
     if stmt.op == "cumsum":
         build.define(stmt.result, "broadcast", _running_sum(source, stmt.axis, build, context))
@@ -28,7 +28,7 @@ def reduce_tile(stmt: tile.Reduce, live: Value | None, build: flow.Builder, cont
         build.body.append(tile.Reduce(stmt.result, stmt.op, source, stmt.axis, None, stmt.span))
 
 
-def _argmax(result: Value, source: Value, axis: str, live: Value | None, build: flow.Builder) -> None:
+def _argmax(result: Value, source: Value, axis: str, live: Value | None, build: nodes.Builder) -> None:
     """The least position that holds the maximum or a NaN, or -1 if no lane is live."""
 
     def fold(op: Literal["max", "min"], value: Value, name: str) -> Value:
@@ -46,13 +46,13 @@ def _argmax(result: Value, source: Value, axis: str, live: Value | None, build: 
     build.define(result, "where", build.op("eq", first, nowhere), build.full(i32, -1), first)
 
 
-def _running_sum(total: Value, axis: str, build: flow.Builder, context: Context) -> Value:
+def _running_sum(total: Value, axis: str, build: nodes.Builder, context: Context) -> Value:
     """Hillis and Steele's scan: add the tile to itself shifted by 1, 2, 4, ... lanes."""
     tiling = context.tiles[axis]
     lane = build.op("sub", build.pos(axis, i32), build.scalar(i32, tiling.origin), name="lane")
     for step in range((tiling.size - 1).bit_length()):
         earlier = build.value("earlier", total.dtype, total.axes)
-        build.body.append(flow.Shift(earlier, "shift", (total,), build.span, axis, 1 << step))
+        build.body.append(nodes.Shift(earlier, "shift", (total,), build.span, axis, 1 << step))
         reached = build.op("le", build.full(i32, 1 << step), lane)
         total = build.op("where", reached, build.op("add", earlier, total), total, name="running")
     return total

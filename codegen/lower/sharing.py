@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from tiledsl.codegen.lower import dataflow as flow
+from tiledsl.codegen.lower import nodes
 from tiledsl.codegen.lower.context import Context, Tiling
 from tiledsl.codegen.lower.layout import Layout
 from tiledsl.ir import core, tile
@@ -64,7 +65,7 @@ def halved_axis(phase: tile.Body, direct: set[str], layout: Layout, context: Con
     axis = rows.pop() if len(rows) == 1 else None
     if axis is None or context.tiles[axis].size < 2 or any(axes[-1] == axis for axes in fed):
         return None
-    if any(isinstance(stmt, tile.Reduce | flow.Shift) and stmt.axis == axis for stmt in statements):
+    if any(isinstance(stmt, tile.Reduce | nodes.Shift) and stmt.axis == axis for stmt in statements):
         return None
     for tensor in flow.written(phase):
         indices = [

@@ -7,15 +7,17 @@ from collections.abc import Hashable
 from dataclasses import replace
 
 from tiledsl.codegen.lower import dataflow as flow
+from tiledsl.codegen.lower import nodes
 from tiledsl.codegen.lower.context import Context, Phases
 from tiledsl.ir import tile
 from tiledsl.ir.tile import Body, Stmt, Value
+from tiledsl.ir.tile_flow import pruned, results
 
 
 def simplify(phases: Phases, context: Context) -> Phases:
     """Computes each value once and drops what no store needs. So a row that one tile spans is read once."""
-    pruned = (prune(_Sharing(flow.written(phase)).body(phase, ChainMap())) for phase in phases)
-    return tuple(phase for phase in pruned if phase)
+    kept = (pruned(_Sharing(flow.written(phase)).body(phase, ChainMap())) for phase in phases)
+    return tuple(phase for phase in kept if phase)
 
 
 class _Sharing:
@@ -33,7 +35,7 @@ class _Sharing:
             if key is None:
                 kept.append(stmt)
                 continue
-            (result,) = flow.results(stmt)
+            (result,) = results(stmt)
             same = self._unchanged(stmt) or seen.setdefault(key, result)
             if same is result:
                 kept.append(stmt)
@@ -65,7 +67,7 @@ class _Sharing:
                 what = repr(stmt.number)
             case tile.Scalar():
                 what = stmt.expr
-            case flow.Shift():
+            case nodes.Shift():
                 what = stmt.axis, stmt.distance
             case tile.Op() | tile.Reduce():
                 what = stmt.op
@@ -78,60 +80,6 @@ class _Sharing:
         names = tuple([value.name for value in flow.operands(stmt)])
         along = stmt.axis if isinstance(stmt, tile.Reduce) else None
         return type(stmt).__name__, what, names, along, stmt.result.dtype, frozenset(stmt.result.axes)
-
-
-def prune(body: Body) -> Body:
-    """Keeps the stores and what they need."""
-    sources: dict[str, set[str]] = {}
-    wanted: list[str] = []
-
-    def survey(body: Body, control: set[str]) -> None:
-        for stmt in body:
-            own = flow.symbols(stmt) | control
-            if isinstance(stmt, tile.Steps):
-                own.update(bound.name for bound in (stmt.start, stmt.stop) if isinstance(bound, Value))
-                for carry in stmt.carries:
-                    sources[carry.result.name] = {carry.inner.name}
-                    sources[carry.inner.name] = own | {carry.init.name, carry.next.name}
-            elif isinstance(stmt, tile.If):
-                for merge in stmt.merges:
-                    sources[merge.result.name] = own | {merge.then.name, merge.otherwise.name}
-            else:
-                own.update([value.name for value in flow.operands(stmt)])
-                if isinstance(stmt, tile.Store):
-                    wanted.extend(own)
-                for result in flow.results(stmt):
-                    sources[result.name] = own
-            for inner in tile.bodies(stmt):
-                survey(inner, own)
-
-    survey(body, set())
-    live: set[str] = set()
-    while wanted:
-        name = wanted.pop()
-        if name not in live:
-            live.add(name)
-            wanted.extend(sources.get(name, ()))
-    return _keep(body, live)
-
-
-def _keep(body: Body, live: set[str]) -> Body:
-    kept: list[Stmt] = []
-    for stmt in body:
-        stmt = flow.map_bodies(stmt, lambda inner: _keep(inner, live))
-        if isinstance(stmt, tile.Steps):
-            stmt = replace(stmt, carries=tuple(carry for carry in stmt.carries if carry.inner.name in live))
-            needed = bool(stmt.body or stmt.carries)
-        elif isinstance(stmt, tile.If):
-            stmt = replace(stmt, merges=tuple(merge for merge in stmt.merges if merge.result.name in live))
-            needed = bool(stmt.then or stmt.otherwise or stmt.merges)
-        elif isinstance(stmt, tile.Tasks):
-            needed = bool(stmt.body)
-        else:
-            needed = isinstance(stmt, tile.Store) or any(value.name in live for value in flow.results(stmt))
-        if needed:
-            kept.append(stmt)
-    return tuple(kept)
 
 
 def hoist_invariants(phases: Phases, context: Context) -> Phases:
@@ -154,7 +102,7 @@ def _hoist(body: Body, written: set[str], context: Context) -> Body:
                     result.append(inner)
                 else:
                     inside.append(inner)
-                    varying.update(value.name for value in flow.results(inner))
+                    varying.update(value.name for value in results(inner))
             stmt = replace(stmt, body=tuple(inside))
         result.append(stmt)
     return tuple(result)
@@ -169,4 +117,4 @@ def _is_movable(stmt: Stmt, written: set[str]) -> bool:
 def dependencies(stmt: Stmt, context: Context) -> set[str]:
     """The values and axes that a simple statement depends on."""
     names = {context.owners.get(name, name) for name in flow.needs(stmt)}
-    return names.union(*(value.axes for value in flow.results(stmt)))
+    return names.union(*(value.axes for value in results(stmt)))

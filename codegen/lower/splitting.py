@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from tiledsl.codegen.lower import dataflow as flow
+from tiledsl.codegen.lower import nodes
 from tiledsl.codegen.lower.context import Context, Phases
 from tiledsl.codegen.lower.geometry import edges
 from tiledsl.codegen.lower.layout import Layout
@@ -73,12 +74,12 @@ class _Split:
         return self._context.declare(tile.Axis(name, "", ex.const(self._count), "each"))
 
     def _parts(self) -> tile.Tasks:
-        build = flow.Builder(self._context.names, self._loop.span)
+        build = nodes.Builder(self._context.names, self._loop.span)
         build.body += _without_stores(self._tasks.body[: self._at])
         carries = []
         for carry in self._loop.carries:
             op = self._updates.simple.get(carry.inner.name, "add")
-            neutral = build.full(carry.inner.dtype, flow.identity(op, carry.inner.dtype), carry.inner.axes)
+            neutral = build.full(carry.inner.dtype, nodes.identity(op, carry.inner.dtype), carry.inner.axes)
             carries.append(replace(carry, init=neutral))
         loop = tile.Steps(self._loop.axis, *self._share(), tuple(carries), self._loop.body, self._loop.span)
         for group in self._updates.combined:
@@ -96,7 +97,7 @@ class _Split:
         self, loop: tile.Steps, group: Combined, depth: int, before: Value
     ) -> tuple[tile.Steps, Value]:
         """A combiner has no identity, so a part starts from its first step. Also gives whether it had one."""
-        build = flow.Builder(self._context.names, loop.span)
+        build = nodes.Builder(self._context.names, loop.span)
         build.body += loop.body
         seen, after = (build.value("seen", bool_, before.axes) for _ in range(2))
         firsts = {}
@@ -162,7 +163,7 @@ class _Split:
     def _merge(self) -> tile.Tasks:
         loop, names = self._loop, self._context.names
         part = self._part_axis()
-        build = flow.Builder(names, loop.span)
+        build = nodes.Builder(names, loop.span)
         this_part = flow.Renaming(symbols={self._part.name: ex.sym(part.name)})
 
         def fetch(value: Value) -> Value:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from tiledsl.codegen.lower import dataflow as flow
+from tiledsl.codegen.lower import nodes
 from tiledsl.codegen.lower.context import Context, Phases
 from tiledsl.codegen.lower.partition import cube_loads, has_dot
 from tiledsl.ir import tile
 from tiledsl.ir.tile import Body, Stmt
+from tiledsl.ir.tile_flow import results
 
 
 def stage(phases: Phases, context: Context) -> Phases:
@@ -28,12 +30,12 @@ def _dots(stmt: Stmt) -> list[tile.Dot]:
     return [inner for inner in tile.walk((stmt,)) if isinstance(inner, tile.Dot)]
 
 
-def _cut(loop: tile.Steps, direct: set[str]) -> flow.Pipelined | None:
+def _cut(loop: tile.Steps, direct: set[str]) -> nodes.Pipelined | None:
     body = loop.body
     if len(_dots(loop)) < 2:
         return None
     needs = [flow.needs(stmt) for stmt in body]
-    gives = [{value.name for value in flow.results(stmt)} | {dot.result.name for dot in _dots(stmt)} for stmt in body]
+    gives = [{value.name for value in results(stmt)} | {dot.result.name for dot in _dots(stmt)} for stmt in body]
     late, late_names = _late_statements(loop, needs, gives)
     early = [stmt for at, stmt in enumerate(body) if at not in late]
     behind = [body[at] for at in sorted(late)]
@@ -43,11 +45,11 @@ def _cut(loop: tile.Steps, direct: set[str]) -> flow.Pipelined | None:
     read_late = {
         value for stmt in tile.walk(tuple(behind)) if not isinstance(stmt, tile.Dot) for value in flow.operands(stmt)
     }
-    made_early = [value for stmt in early for value in flow.results(stmt)]
+    made_early = [value for stmt in early for value in results(stmt)]
     made_early += [carry.inner for carry in loop.carries if carry not in carries]
     crossing = tuple(value for value in made_early if value in read_late)
     stages = (*early, *behind)
-    return flow.Pipelined(
+    return nodes.Pipelined(
         loop.axis, loop.start, loop.stop, loop.carries, stages, loop.span, len(early), carries, crossing
     )
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from functools import reduce
 
-from tiledsl.codegen.lower import dataflow as flow
+from tiledsl.codegen.lower import nodes
 from tiledsl.codegen.lower.context import Context
 from tiledsl.codegen.lower.facts import sides
 from tiledsl.dtypes import bool_, i32
@@ -19,7 +19,7 @@ _DEPTH = 12  # how far back a value is traced
 _TILE_OPS = {"min": "minimum", "max": "maximum", "quot": "floordiv", "rem": "mod"}
 
 
-def as_tile(value: Expr, build: flow.Builder, context: Context) -> Value:
+def as_tile(value: Expr, build: nodes.Builder, context: Context) -> Value:
     """The `i32` tile of an expression in which tile axes stand for their positions."""
     parts, scalar = [], value
     for atom, factor in value.terms:
@@ -35,7 +35,7 @@ def as_tile(value: Expr, build: flow.Builder, context: Context) -> Value:
     return reduce(lambda a, b: build.op("add", a, b, name="bound"), parts)
 
 
-def _call(call: ex.Call, build: flow.Builder, context: Context) -> Value:
+def _call(call: ex.Call, build: nodes.Builder, context: Context) -> Value:
     args = [as_tile(arg, build, context) for arg in call.args]
     if call.op == "select":
         return build.op("where", build.op("ne", args[0], build.full(i32, 0)), *args[1:])
@@ -45,7 +45,7 @@ def _call(call: ex.Call, build: flow.Builder, context: Context) -> Value:
     return build.define(build.value("flag", i32, result.axes), "cast", result) if result.dtype is bool_ else result
 
 
-def as_mask(margin: Expr, build: flow.Builder, context: Context) -> Value:
+def as_mask(margin: Expr, build: nodes.Builder, context: Context) -> Value:
     """The mask of the lanes where `margin >= 0`."""
     if not context.tile_axes(margin):
         return build.scalar(bool_, ex.le(*sides(margin)))

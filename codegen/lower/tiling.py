@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from tiledsl.codegen.lower import dataflow as flow
+from tiledsl.codegen.lower import nodes
 from tiledsl.codegen.lower.context import Context, Phases
 from tiledsl.dtypes import i64
 from tiledsl.ir import expr as ex
@@ -50,7 +51,7 @@ def _without(empty: set[str], body: Body, context: Context) -> Body:
             case tile.Store() if not empty.isdisjoint(flow.symbols(stmt)):
                 continue
             case tile.Reduce(result, op) if stmt.axis in empty:
-                stmt = tile.Full(result, -1 if op == "argmax" else flow.identity(op, result.dtype), stmt.span)
+                stmt = tile.Full(result, -1 if op == "argmax" else nodes.identity(op, result.dtype), stmt.span)
             case tile.Dot(result) if stmt.over in empty:
                 stmt = tile.Full(result, 0, stmt.span)
         kept.append(flow.map_bodies(stmt, lambda inner: _without(empty, inner, context)))

@@ -21,10 +21,7 @@ def finish(b: Builder) -> tile.Kernel:
             outside.append(stmt)
             written_since |= {each.result.name: set() for each in tile.walk((stmt,)) if isinstance(each, tile.Load)}
             continue
-        whole = (*outside, *stmt.body)
-        graph, stored = tile_flow.dependencies(whole)
-        needed = tile_flow.reachable(graph, stored)
-        if body := tuple(_without_dead_code(whole, needed)):
+        if body := tile_flow.pruned((*outside, *stmt.body)):
             _check_early_loads(body, written_since)
             _check_cube_sections(body, b.on_cube)
             loops.append(names.given_to(replace(stmt, body=body)))
@@ -37,28 +34,6 @@ def finish(b: Builder) -> tile.Kernel:
     return tile.Kernel(
         signature.name, b.tensors, signature.arguments, signature.dims, wholes, tuple(loops), signature.span
     )
-
-
-def _without_dead_code(body: tile.Body, needed: set[str]) -> Iterator[tile.Stmt]:
-    for stmt in body:
-        match stmt:
-            case tile.Steps():
-                carries = tuple(carry for carry in stmt.carries if carry.inner.name in needed)
-                inner = tuple(_without_dead_code(stmt.body, needed))
-                if carries or inner:
-                    yield replace(stmt, carries=carries, body=inner)
-            case tile.If():
-                merges = tuple(merge for merge in stmt.merges if merge.result.name in needed)
-                then, otherwise = (tuple(_without_dead_code(side, needed)) for side in tile.bodies(stmt))
-                if merges or then or otherwise:
-                    yield replace(stmt, then=then, otherwise=otherwise, merges=merges)
-            case tile.Combine():
-                if any(result.name in needed for result in stmt.results):
-                    yield replace(stmt, body=tuple(_without_dead_code(stmt.body, needed)))
-            case tile.Store() | tile.Tasks():
-                yield stmt
-            case _ if stmt.result.name in needed:
-                yield stmt
 
 
 def _check_early_loads(body: tile.Body, written_since: dict[str, set[str]]) -> None:

@@ -121,6 +121,11 @@ class Store:
     unique: bool
     span: Span
 
+    @property
+    def places(self) -> tuple[Expr, ...]:
+        """The expressions that decide where it writes."""
+        return self.index
+
 
 @dataclass(frozen=True, slots=True)
 class Reduce:

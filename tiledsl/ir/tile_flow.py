@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from tiledsl.ir import tile
@@ -24,7 +25,7 @@ def inputs(stmt: tile.Stmt) -> tuple[tile.Place, ...]:
         case tile.Scalar():
             return (stmt.expr,)
         case tile.Store():
-            found = (*stmt.index, stmt.value, stmt.mask)
+            found = (*stmt.places, stmt.value, stmt.mask)
         case tile.Reduce():
             found = (stmt.source, stmt.where)
         case tile.Dot():
@@ -96,6 +97,36 @@ def reachable(graph: Mapping[str, set[str]], roots: Iterable[str]) -> set[str]:
         found |= new
         pending += new
     return found
+
+
+def pruned(body: tile.Body) -> tile.Body:
+    """The stores and what they need."""
+    return tuple(_without_dead_code(body, reachable(*dependencies(body))))
+
+
+def _without_dead_code(body: tile.Body, needed: set[str]) -> Iterator[tile.Stmt]:
+    for stmt in body:
+        match stmt:
+            case tile.Steps():
+                carries = tuple(carry for carry in stmt.carries if carry.inner.name in needed)
+                inner = tuple(_without_dead_code(stmt.body, needed))
+                if carries or inner:
+                    yield replace(stmt, carries=carries, body=inner)
+            case tile.If():
+                merges = tuple(merge for merge in stmt.merges if merge.result.name in needed)
+                then, otherwise = (tuple(_without_dead_code(side, needed)) for side in tile.bodies(stmt))
+                if merges or then or otherwise:
+                    yield replace(stmt, then=then, otherwise=otherwise, merges=merges)
+            case tile.Combine():
+                if any(result.name in needed for result in stmt.results):
+                    yield replace(stmt, body=tuple(_without_dead_code(stmt.body, needed)))
+            case tile.Tasks():
+                if inner := tuple(_without_dead_code(stmt.body, needed)):
+                    yield replace(stmt, body=inner)
+            case tile.Store():
+                yield stmt
+            case _ if stmt.result.name in needed:
+                yield stmt
 
 
 def renamed(node: Node, rename: Callable[[str], str], change_axis: Callable[[tile.Axis], tile.Axis]) -> Node:
