@@ -231,3 +231,40 @@ FAULTS = {
 def test_faults_of_the_cube_and_their_twins(fault, kernel):
     assert kernel.attempt(arg=0).fault == fault
     kernel(arg=1)
+
+
+to_ub = a2.kernel(
+    """
+    static constexpr FixpipeConfig config = {CO2Layout::ROW_MAJOR, true};
+    Fixpipe<float, float, config>(ub<float>(0, 256), L0C, FixpipeParamsV220(16, 16, 16, 16, false));
+    """,
+    "__mix__(1, 2)",
+)
+
+
+def test_2201_has_no_way_from_l0c_to_ub():
+    assert "no path to UB" in to_ub.attempt().report
+
+
+biased = a5.kernel(
+    """
+    auto table = LocalTensor<float>(TPosition::C2, 0, 64);
+    DataCopy(at<float>(TPosition::A1, 128), gm<float>(d), 64);
+    load<half>(TPosition::A2, a, M, false);
+    load<half>(TPosition::B2, b, N, false);
+    DataCopy(table, at<float>(TPosition::A1, 128), 64);
+    HAND_OFF(MTE1_M)
+    Mmad(L0C, L0A, L0B, table, sizes(48, 64, K, false));
+    Mmad(L0C, L0A, L0B, sizes(48, 64, K, false));
+    HAND_OFF(M_FIX)
+    Fixpipe<float, float, CFG_NZ>(gm<float>(c), L0C, FixpipeParamsArch3510<CO2Layout::NZ>(48, M, 48, M * 16));
+    """,
+    "__cube__",
+)
+
+
+def test_a_product_starts_from_its_bias_accumulates_and_leaves_in_fractals():
+    a, b, expected = operands(np.float16)
+    c, bias = np.zeros((3, M, 16), np.float32), np.arange(64, dtype=np.float32)
+    biased(a, b, c, bias)
+    np.testing.assert_array_equal(np.hstack(c), (2 * expected + bias[:N])[:, :48])

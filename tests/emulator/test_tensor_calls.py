@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from support.emulator import Bench
+from tiledsl.errors import ToolchainError
 
 bench = Bench(
     "Ascend910B1",
@@ -169,3 +170,17 @@ def test_queues_order_a_stream_of_tiles(buffers):
     z = np.zeros(1024, np.float32)
     streamed(x.copy(), z, blocks=2, arg=buffers)
     np.testing.assert_array_equal(z, 3 * x)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        ("auto t = ub<bfloat16_t>(0, 16); Add(t, t, t, 16);", "does not take tensors of this type"),
+        ("Cast(ub<bfloat16_t>(0, 16), ub<half>(32, 16), RoundMode::CAST_RINT, 16);", "does not take tensors"),
+        ("LoadData(ub<half>(0, 16), ub<half>(0, 16), LoadData2DParamsV2());", "needs NpuArch 3510"),
+        ("CrossCoreSetFlag<4, PIPE_V>(0);", "no such cross-core mode"),
+    ],
+)
+def test_what_only_3510_has_does_not_compile(call, message):
+    with pytest.raises(ToolchainError, match=message):
+        Bench("Ascend910B1").kernel(call)()
