@@ -14,7 +14,6 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from tiledsl.errors import ToolchainError
-from tiledsl.home import data_dir as data_dir
 
 _LAYOUT = "v1"
 

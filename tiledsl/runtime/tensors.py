@@ -5,6 +5,7 @@ torch is never imported here. Whoever passes one of its tensors has done that.
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections.abc import Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -41,6 +42,7 @@ def form_of(name: str, tensor: Any) -> Form:
     return Form(tensor.dtype, tuple(tensor.shape), tensor.stride())
 
 
+@functools.cache
 def torch_dtype(dtype: DType) -> Any:
     return getattr(sys.modules["torch"], dtype.numpy.name)
 
