@@ -31,7 +31,7 @@ def legalise(program: core.Program, chip: Chip) -> core.Program:
                 for block in stmt.blocks:
                     yield from _calls(block, names)
             case core.Move():
-                guards.update(dict.fromkeys(transfers.guards_of(stmt)))
+                guards.update(dict.fromkeys(transfers.guards_of(stmt, program.guards)))
                 yield transfers.fit_move(stmt)
             case core.Mmad():
                 yield transfers.fit_mmad(stmt)

@@ -161,6 +161,9 @@ def _scatter(builder: Builder, access: Access, value: Lanes, window: tuple[Expr,
     start = access.offset + first * access.col_stride
     grid, runs = _runs(builder.grid, access, value, stop - first, span)
     origins = {COLS: start} if len(runs) == 1 else {ROWS: quot(start, grid.cols), COLS: rem(start, grid.cols)}
+    in_step = len(runs) == 2 and runs[ROWS].stride == 1 and origins[ROWS] == ZERO and not access.window
+    if in_step:  # lane r falls on row r, so the other rows need not be visited
+        grid = replace(grid, rows=runs[ROWS].count)
     target = builder.on(page.grid).cast(Lanes(page, COLS), "f16").array if page.element == "i8" else page
     flat = target.grid
     target.grid, target.pitch = grid, grid.max_cols * ELEMENT_BYTES[target.element]
@@ -170,6 +173,9 @@ def _scatter(builder: Builder, access: Access, value: Lanes, window: tuple[Expr,
     hits: list[Mask] = []
     for along, run in runs.items():
         origin = origins[along]
+        if along == ROWS and in_step:
+            terms.append((inverse.iota(ROWS, ZERO), run.source_stride))
+            continue
         if access.window:  # an empty one leaves a single lane, which falls before the page
             origin, run = select(lt(first, stop), origin, -1), replace(run, count=select(lt(first, stop), run.count, 1))
         lane, hit = _lane_at(inverse, inverse.iota(along, -origin), run)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from tiledsl.codegen.legalise.calls.steps import (
     COLS,
+    FULL,
     LANES,
     UNIFORM,
     Array,
@@ -44,7 +45,7 @@ Value = Lanes | Number
 class Mask:
     """A comparison (`op` is its mode), or `And`, `Or` or `Not` of masks.
 
-    Bits cannot be broadcast, so a mask is computed where it is first used, at the rank of that use.
+    Bits cannot be broadcast along a row, so a mask is computed where it is first used, at the rank of that use.
     """
 
     op: str
@@ -172,7 +173,8 @@ class Builder:
         element = "f32" if ELEMENT_BYTES[target.element] == 4 else "f16"
         if isinstance(a, Number) and not isinstance(b, Number):
             mask, a, b = self.logic("Not", mask), b, a
-        bits = Operand(self._bits_of(mask, rank), "u8", "bits")
+        one_row = mask.rank == COLS and rank == FULL and not self.grid.by_strip  # whose bits every row can read
+        bits = Operand(self._bits_of(mask, COLS if one_row else rank), "u8", "bits")
         first = _seen_as(self.operand(a, rank), element)
         second = b if isinstance(b, Number) and b.element == element else _seen_as(self.operand(b, rank), element)
         self.steps.append(Step("Select", Operand(target, element), (bits, first, second), self.grid.at(rank)))
@@ -210,4 +212,4 @@ def _bit_array(grid: Grid) -> Array:
     strips = ceil_div(grid.max_cols, LANES)
     calls, repeats = (strips, grid.max_rows) if grid.by_strip else (grid.max_rows, strips)
     pitch = round_up(repeats * 8, BLOCK_BYTES)
-    return Array(grid, "u8", pitch, calls * pitch)
+    return Array(grid, "u8", pitch if calls > 1 else 0, calls * pitch)

@@ -20,7 +20,7 @@ def place(steps: list[Step], names: Iterator[str]) -> list[Step]:
     for slot in _slots(steps):
         largest = max(slot.arrays, key=lambda array: array.size)
         dtype = i8 if largest.element == "u8" else parse_dtype(largest.element)
-        rows = 1 if largest.pitch % (LANES * dtype.size) else largest.size // largest.pitch
+        rows = largest.size // largest.pitch if largest.pitch and largest.pitch % (LANES * dtype.size) == 0 else 1
         cols = round_up(largest.size // rows // dtype.size, LANES)
         buffer = Buffer(next(names), "temporary", Space.UB, dtype, rows, cols)
         for array in slot.arrays:

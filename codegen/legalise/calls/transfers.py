@@ -23,13 +23,20 @@ def fit_move(move: Move) -> Stmt:
     return move if fits.value else RowByRow(move)
 
 
-def guards_of(move: Move) -> Iterator[Expr]:
-    """What a call must meet for the move's pitch to fit its field."""
+def guards_of(move: Move, known: tuple[Expr, ...]) -> Iterator[Expr]:
+    """What a call must meet, besides the `known` guards, for the move's pitch to fit its field."""
     for end in (move.source, move.target):
         if isinstance(end, Window) and move.rows.value != 1 and move.target.space is not Space.L1:
-            fits = lt(end.pitch, _PITCH_BYTES // end.dtype.size)
-            if fits.value != 1:
+            limit = _PITCH_BYTES // end.dtype.size
+            fits = lt(end.pitch, limit)
+            if fits.value != 1 and not any(_bounds(guard, end.pitch, limit) for guard in known):
                 yield fits
+
+
+def _bounds(guard: Expr, value: Expr, limit: int) -> bool:
+    if not guard.call or guard.call.op != "le" or guard.call.args[0] != value:
+        return False
+    return lt(guard.call.args[1], limit).value == 1
 
 
 def fit_mmad(mmad: Mmad) -> Mmad:
