@@ -93,7 +93,8 @@ def write_tables(timings, estimates):
     """One table for each chip with timings. The reference chip's has the constants that the architecture shares."""
     fitted = train(timings)
     tested = [timing for timing in timings if not timing.unexplained and timing.group not in ("softmax", "cast")]
-    source = f"{FOLDS}-fold cross-validation on {len(tested)} published timings of this architecture"
+    chips = " and ".join(sorted({timing.chip.name for timing in tested}))
+    source = f"{FOLDS}-fold cross-validation on {len(tested)} published timings of {chips}"
     band = error_band([estimates[timing] for timing in tested], [timing.time_us for timing in tested], source)
     for chip in dict.fromkeys(timing.chip for timing in timings):
         names = list(DOUBTS[chip.arch] if chip.name == REFERENCE_CHIPS[chip.arch] else PER_CHIP)

@@ -19,7 +19,7 @@ from tiledsl.ir import core
 from tiledsl.ir.expr import Expr
 
 _MOST_TASKS = 2048  # followed from the start of a task loop
-_CURVE = np.linspace(0, 1, 33) ** 2
+_CURVE = [(step / 32) ** 2 for step in range(33)]
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,7 +104,7 @@ def _followed(plain: Footprint, site: _Site, outline: Outline) -> Footprint:
     firsts = np.sort(np.unique(starts, return_index=True)[1])
     each = min(plain.read / tasks, plain.distinct / firsts.size)
     wave = min(outline.blocks, starts.size)
-    counts = np.unique(np.ceil(_CURVE * starts.size / wave) * wave).clip(max=starts.size)
+    counts = np.array(sorted({min(math.ceil(share * starts.size / wave) * wave, starts.size) for share in _CURVE}))
     curve = np.searchsorted(firsts, counts) * each
     times = counts / tasks
     if starts.size < tasks:  # the rest goes on as the second half of what was followed

@@ -86,10 +86,10 @@ class Estimate:
 
     @property
     def band_us(self) -> tuple[float, float] | None:
-        """Where nine in ten measurements fell, relative to their estimates, in cross-validation."""
+        """The time, widened both ways by the 90th percentile of the error in cross-validation."""
         if self.error is None:
             return None
-        return self.time_us / (1 + self.error.p90), self.time_us / max(1 - self.error.p90, 1 / (1 + 2 * self.error.p90))
+        return self.time_us / (1 + self.error.p90), self.time_us * (1 + self.error.p90)
 
 
 class _Memory:

@@ -11,6 +11,7 @@ import hashlib
 import json
 import math
 import os
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -94,6 +95,11 @@ def _is_number(value: object) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < math.inf
 
 
+def _word(value: object) -> str:
+    """Without the differences of case, width and spacing that typing brings."""
+    return "".join(unicodedata.normalize("NFKC", str(value)).casefold().replace("\u03bc", "u").split())
+
+
 def _entry(name: str, given: object, path: Path, chip: Chip) -> Entry:
     known = names_for(chip.arch)
     if name not in known:
@@ -106,17 +112,17 @@ def _entry(name: str, given: object, path: Path, chip: Chip) -> Entry:
             f"{path}: {name} has the unknown key {min(unknown)[:60]!r}", "use value, unit, kind and source"
         )
     value: Any = row.get("value")
-    unit, kind = row.get("unit", description.unit), row.get("kind", "reported")
+    unit, kind = (_word(row.get(key, usual)) for key, usual in (("unit", description.unit), ("kind", "reported")))
     most = 1 if description.unit == "share" else _LARGEST
     least = 0 if description.zero else _SMALLEST
     if not _is_number(value) or not least <= value <= most:
         raise InputError(f"{path}: {name} is {str(value)[:40]}, not a number from {least:g} to {most:g}", _FIX)
     if (unit, description.unit) == ("ns", "cycles"):
         value = round(value * chip.vector_mhz / 1000, 6)
-    elif unit != description.unit:
-        raise InputError(f"{path}: {name} is given in {str(unit)[:40]}", f"give it in {description.unit}")
+    elif unit != _word(description.unit):
+        raise InputError(f"{path}: {name} is given in {unit[:40]}", f"give it in {description.unit}")
     if kind not in KINDS:
-        raise InputError(f"{path}: the kind of {name} is {str(kind)[:40]!r}", f"use one of {', '.join(KINDS)}")
+        raise InputError(f"{path}: the kind of {name} is {kind[:40]!r}", f"use one of {', '.join(KINDS)}")
     return Entry(float(value), kind, str(row.get("source") or path))
 
 
@@ -134,8 +140,8 @@ def _checked(path: Path, chip: Chip) -> dict[str, Any]:
     table = read_json(path, _SIZE_LIMIT)
     if not isinstance(table, dict) or table.get("format") != FORMAT:
         raise InputError(f'{path} is not a cost table: it lacks "format": "{FORMAT}"', _FIX)
-    version = table.get("version")
-    if type(version) is not int or version < 1:
+    version: Any = table.get("version")
+    if not _is_number(version) or version < 1:
         raise InputError(f"{path} has no valid version", f'add "version": {VERSION}')
     if version > VERSION:
         raise InputError(f"{path} has version {version}, and this tiledsl reads up to {VERSION}", "upgrade tiledsl")

@@ -6,6 +6,7 @@ its last ones. The timeline repeats the timed trips for those left out, so the l
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -135,7 +136,8 @@ class _Tracer:
         if crosses:  # both sides must leave out the same trips, so their own channels play no part
             warm, timed = 4, max(2, *(channel.slots for channel in channels if channel.crosses))
         else:
-            warm = timed = max([2, *(channel.slots for channel in channels)])
+            slots = [channel.slots for channel in channels]
+            warm, timed = max([2, *slots]), max(2, math.lcm(*slots))
         if len(trips) <= warm + timed + _TAIL:
             pieces, skipped = [trip(index) for index in range(len(trips))], 0
         else:

@@ -23,6 +23,7 @@ _PLOT = _WIDTH - _LEFT - _RIGHT
 _ROW, _BAR = 28, 22
 _COLOURS = 8  # classes c0 to c7 of the page's style
 _LETTER = 6.6  # the width of one letter of a label
+_MOST_BARS = 240  # transfers, multiplications and vector functions; more could not be told apart
 _THINNEST = 2.0  # bars that are narrower than this, and touch, are drawn as one
 
 
@@ -51,7 +52,10 @@ def _box(x: float, y: float, width: float, style: str, hint: str, label: str = "
 def _layers(placements: Sequence[core.Placement]) -> list[list[core.Placement]]:
     """Rows in which no two buffers overlap. Buffers that are never live together may share addresses."""
     layers: list[list[core.Placement]] = []
-    for placement in placements:
+    for placement in sorted(placements, key=lambda each: (each.address, -steps.end_of(each))):
+        label, end = placement.buffer.label, steps.end_of(placement)
+        if any(other.buffer.label == label and steps.end_of(other) >= end for layer in layers for other in layer):
+            continue  # it lies inside another of its name
         layer = next((layer for layer in layers if steps.end_of(layer[-1]) <= placement.address), None)
         if layer is None:
             layers.append([placement])
@@ -121,9 +125,11 @@ def _ticks(most: float) -> list[float]:
 def timeline(report: Explanation) -> str:
     load, bars = report.workload, list[Bar]()
     price(load, report.costs.constants, bars)
-    last = max((end for _, _, _, end in bars), default=0.0)
-    if not last:
+    ends = sorted(end for _, job, _, end in bars if not isinstance(load.trace.jobs[job][0], calls.Call))
+    if not ends or not ends[-1]:
         return ""
+    last = ends[:_MOST_BARS][-1]
+    bars = [(side, job, start, min(end, last)) for side, job, start, end in bars if start < last]
     words = [_describe(job) for job in load.trace.jobs]
     rows: dict[str, list[tuple[float, float, str, str]]] = {name: [] for name in PIPE_NAMES.values()}
     for side, job, start, end in bars:
@@ -143,7 +149,7 @@ def timeline(report: Explanation) -> str:
     caption = "The slowest core's pipes, estimated."
     if span < 0.98 * report.estimate.core_us:
         shown = f"{microseconds(span)} of {microseconds(report.estimate.core_us)}"
-        caption += f" Long loops are cut to a few trips, so it shows {shown}."
+        caption += f" It shows {shown}: the start, with long loops cut to a few trips."
     return _figure(height + 26, "Pipe timeline", shapes, caption)
 
 

@@ -123,7 +123,8 @@ def _buffers(start: _Start) -> Iterator[Schedule]:
     for count in range(1, MOST_BUFFERS + 1):
         yield replace(start.schedule, buffers=count, buffers_of={})
     if start.schedule.buffers == 1:  # a second copy may need smaller tiles
-        yield replace(start.schedule, buffers=2, buffers_of={}, tile={}, inner={})
+        for schedule in start.resized(start.knobs.tile, (0.5,)):
+            yield replace(schedule, buffers=2, buffers_of={})
 
 
 def _cores(start: _Start) -> Iterator[Schedule]:

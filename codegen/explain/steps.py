@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 NOISE = 0.05  # differences on a card below this are usually noise
 ON_CHIP = (Space.UB, Space.L1, Space.L0A, Space.L0B, Space.L0C)
 
+_MOST_ALIKE = 4
 _NEAR = 0.85  # of a roof
 _ONCE = 1.1  # times the least bytes
 
@@ -40,6 +41,19 @@ def memory_map(program: core.Program) -> dict[Space, list[core.Placement]]:
     placements = sorted(program.placements.values(), key=lambda placement: (placement.address, placement.buffer.name))
     spaces = {space: [each for each in placements if each.buffer.space is space] for space in ON_CHIP}
     return {space: found for space, found in spaces.items() if found}
+
+
+def _buffer_rows(placements: list[core.Placement]) -> Iterator[tuple[str, ...]]:
+    """One row for each buffer, but only one for many that share a name, as the temporaries of vector calls do."""
+    for placement in placements:
+        buffer, address = placement.buffer, f"{placement.address:#07x}"
+        alike = [other for other in placements if other.buffer.label == buffer.label]
+        if len(alike) <= _MOST_ALIKE:
+            shape = " x ".join(map(str, (buffer.pages, buffer.rows, buffer.cols)[buffer.pages == 1 :]))
+            yield address, buffer.label, f"{buffer.dtype} {shape}", f"{buffer.copies} x {size(buffer.slot_bytes)}"
+        elif placement is alike[0]:
+            span = max(map(end_of, alike)) - placement.address
+            yield address, buffer.label, f"{len(alike)} buffers", f"within {size(span)}"
 
 
 def _tiling(report: Explanation) -> Chapter:
@@ -66,11 +80,7 @@ def _tiling(report: Explanation) -> Chapter:
     for space, placements in memory_map(report.program).items():
         used, room = max(map(end_of, placements)), capacity(chip, space)
         items.append(f"{space.name}: {size(used)} of {size(room)} ({used / room:.0%}).")
-        for placement in placements:
-            buffer = placement.buffer
-            shape = " x ".join(map(str, (buffer.pages, buffer.rows, buffer.cols)[buffer.pages == 1 :]))
-            amount = f"{buffer.copies} x {size(buffer.slot_bytes)}"
-            buffers.append((space.name, f"{placement.address:#07x}", buffer.label, f"{buffer.dtype} {shape}", amount))
+        buffers += [(space.name, *row) for row in _buffer_rows(placements)]
     if buffers:
         items.append(Table(("memory", "address", "holds", "tile", "copies x bytes"), buffers))
     return Chapter("1. Tiling", [*items, *report.program.notes], chart="memory")

@@ -37,7 +37,7 @@ class _Platform:
         return ["" if re.match(r"\d+\s*=", line) else line for line in lines]
 
     def text(self, section: str, key: str) -> str | None:
-        return self.sections.get(section.lower(), {}).get(key.lower()) or None
+        return self.sections.get(section.lower(), {}).get(key.lower(), "").strip("\"'") or None
 
     def number(self, section: str, key: str, most: int, default: float | None = None) -> float:
         text = self.text(section, key)
