@@ -22,6 +22,8 @@ from tiledsl.runtime.reference import Reference, make_reference
 from tiledsl.runtime.tensors import form_of, host_array
 from tiledsl.schedule import Schedule
 
+_INDEXED_PERIOD = 2048  # of a dim that only data indexes
+_FROM_DATA = (0, 2**30)
 _MULTIPLES = (2, 3, 4, 5, 6, *(base << power for power in range(1, 24) for base in (4, 5, 6)))
 
 
@@ -91,7 +93,7 @@ def check_on_emulator(oracle: Oracle, candidate: Candidate) -> dict[str, int]:
 def small_shape(problem: Problem, schedule: Schedule, program: core.Program) -> dict[str, int]:
     """A shape that meets the program's guards, has the same tails, and still takes each loop round its buffers.
 
-    Dims shrink one at a time, by whole tiles, and only those that some loop runs over.
+    Dims shrink one at a time, by whole tiles. One that no loop runs over, such as a vocabulary, stays fairly long.
     """
     shape = dict(problem.shape)
     enough = max((channel.slots for channel in program.channels), default=1) + 1
@@ -114,11 +116,11 @@ def small_shape(problem: Problem, schedule: Schedule, program: core.Program) -> 
 def _period(dim: str, kernel: tile.Kernel, schedule: Schedule) -> int | None:
     """The step by which a dim may change and leave every tail and every quotient of it as it is."""
     axes = [axis for axis in tile.axes_of(kernel).values() if dim in axis.extent.symbols()]
-    if not axes or any(axis.kind == "whole" for axis in axes):
+    if any(axis.kind == "whole" for axis in axes):
         return None
     sizes = [size for tensor in kernel.tensors for size in tensor.shape if dim in size.symbols()]
     divisors = [divisor for size in (*sizes, *(axis.extent for axis in axes)) for divisor in _divisors(size)]
-    return math.lcm(*(schedule.tile.get(axis.knob, 1) for axis in axes), *divisors)
+    return math.lcm(*(schedule.tile.get(axis.knob, 1) for axis in axes), *divisors, 1 if axes else _INDEXED_PERIOD)
 
 
 def _divisors(size: Expr) -> Iterator[int]:
@@ -130,25 +132,27 @@ def _divisors(size: Expr) -> Iterator[int]:
 def _trip_counts(program: core.Program, known: Mapping[str, int]) -> list[int]:
     """How often each loop runs on the first core, in the first or the last trip of those around it, whichever is more.
 
-    What comes from data counts as 0.
+    What comes from data counts as 0 or as very large, whichever gives more.
     """
 
-    def follow(body: core.Body, values: _Zeros, last: bool) -> Iterator[int]:
+    def follow(body: core.Body, values: _Zeros, last: bool, fetched: int) -> Iterator[int]:
         for stmt in body:
             if isinstance(stmt, core.Let):
                 values[stmt.name] = stmt.value.evaluate(values)
+            elif isinstance(stmt, core.Fetch):
+                values[stmt.name] = fetched
             elif isinstance(stmt, core.Loop):
                 start, stop, step = (each.evaluate(values) for each in (stmt.start, stmt.stop, stmt.step))
                 trips = range(start, stop, max(step, 1))
                 values[stmt.var] = trips[-1] if trips and last else start
                 yield len(trips)
             for inner in core.bodies(stmt):
-                yield from follow(inner, values, last)
+                yield from follow(inner, values, last, fetched)
 
     values = _Zeros(known)
     values[core.CORES] = program.blocks.evaluate(values)
-    first, last = (list(follow(program.body, _Zeros(values), last)) for last in (False, True))
-    return list(map(max, first, last))
+    ways = [follow(program.body, _Zeros(values), last, fetched) for last in (False, True) for fetched in _FROM_DATA]
+    return [max(counts) for counts in zip(*ways, strict=True)]
 
 
 class _Zeros(dict[str, int]):

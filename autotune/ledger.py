@@ -75,9 +75,13 @@ class Ledger:
         self._alive.acquire()
         return self
 
-    def __exit__(self, *_: object) -> None:
-        Path(self._alive.lock_file).unlink(missing_ok=True)
+    def __exit__(self, error: object, *_: object) -> None:
+        """After an error the file stays, unlocked, so that a claim that was cut short is seen at once to be dead."""
         self._alive.release()
+        if error is None:
+            Path(self._alive.lock_file).unlink(missing_ok=True)
+        else:
+            Path(self._alive.lock_file).touch()
 
     def recall(self, key: str) -> Any:
         return self._study.user_attrs.get(key)

@@ -57,7 +57,7 @@ class Candidate:
 
 @dataclass(frozen=True, slots=True)
 class Rejection:
-    """A schedule that cost no trial. `status` is `illegal`, `duplicate` or `pruned`."""
+    """A schedule that cost no trial. `status` is `illegal`, `duplicate`, `pruned` or `uncompilable`."""
 
     schedule: str
     status: str
@@ -69,9 +69,11 @@ def appraise(
 ) -> Candidate | Rejection:
     try:
         program = lower(lowered_for or problem, schedule)
+        priced = estimate(program, problem, costs)
     except (InputError, KernelError) as error:
         return Rejection(str(schedule), "illegal", error.cause)
-    priced = estimate(program, problem, costs)
+    except Exception as error:  # one schedule that trips the compiler must not end the search
+        return Rejection(str(schedule), "uncompilable", f"a fault in tiledsl, please report it: {error!r}")
     essence = replace(program, schedule="", notes=(), blocks=const(priced.blocks))
     fingerprint = hashlib.sha256(repr(essence).encode(errors="replace")).hexdigest()[:16]
     shares = priced.ratios

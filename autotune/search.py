@@ -31,7 +31,7 @@ class Budget:
         finished = [trial for trial in trials if trial.counts and trial.status != "running"]
         times = [trial.time_us for trial in finished if trial.time_us is not None]
         if len(finished) >= self.trials:
-            return f"all {self.trials} trials are done"
+            return f"the trial budget of {self.trials} is spent"
         if self.roof_us and len(times) >= _TRIALS_BEFORE_ROOF and abs(min(times) / self.roof_us - 1) <= ROOF_MARGIN:
             return f"the best is within {ROOF_MARGIN:.0%} of the attainable roof, {self.roof_us:.2f} us with the launch"
         if self.deadline is not None and finished and time.time() >= self.deadline:

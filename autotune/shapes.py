@@ -13,6 +13,8 @@ from tiledsl.files import MIB, StrPath, column_key, read_json, read_table, read_
 SHAPE_LIMIT = 256
 WEIGHT_NAMES = ("weight", "count", "calls")
 
+_TOTALS = ("total", "grandtotal", "sum", "合计", "总计")
+
 Entry = tuple[str, dict[str, Any], Any]  # where it stands, its dims, and its weight or None
 
 
@@ -24,7 +26,7 @@ class Weighted:
 
 def read_shapes(path: StrPath, dims: Sequence[str], fixed: Mapping[str, int]) -> list[Weighted]:
     """Dims that the file lacks come from `fixed`. A shape listed twice has the sum of its weights."""
-    is_json = read_text(path, MIB).lstrip()[:1] in ("[", "{")
+    is_json = str(path).lower().endswith(".json") or read_text(path, MIB).lstrip()[:1] in ("[", "{")
     return collect(_json_entries(path, dims) if is_json else _csv_entries(path, dims, fixed), dims, fixed, str(path))
 
 
@@ -39,7 +41,7 @@ def listed_entries(rows: object, dims: Sequence[str], source: str) -> Iterator[E
             if dim is not None and dim not in shape:
                 shape[dim] = value
             elif dim is None and weight is None and column_key(str(key)) in WEIGHT_NAMES:
-                weight = value
+                weight = math.nan if value is None else value
             elif dim is not None or column_key(str(key)) not in ("name", "note", "comment"):
                 fix = f"give each of {', '.join([*dims, 'weight'])} at most once"
                 raise InputError(f"{where} has the unknown or repeated key {str(key)[:40]!r}", fix)
@@ -86,7 +88,7 @@ def _json_entries(path: StrPath, dims: Sequence[str]) -> Iterator[Entry]:
 
 
 def _csv_entries(path: StrPath, dims: Sequence[str], fixed: Mapping[str, int]) -> Iterator[Entry]:
-    """Other columns are ignored, such as a name for each shape."""
+    """Other columns are ignored, such as a name for each shape, and so is a spreadsheet's row of totals."""
     with read_table(path, [*dims, *WEIGHT_NAMES], MIB) as table:
         columns = [(dim, at) for at, name in enumerate(table.header) if (dim := _dim_named(name, dims))]
         if len(dict(columns)) < len(columns):
@@ -95,6 +97,8 @@ def _csv_entries(path: StrPath, dims: Sequence[str], fixed: Mapping[str, int]) -
             raise InputError(f"{path} has no column for any dim", f"name its columns {', '.join(dims)}")
         weight_at = table.find(*(name for name in WEIGHT_NAMES if not _dim_named(name, dims)))
         for line, cells in table.rows:
+            if any(column_key(cell) in _TOTALS for cell in cells):
+                continue
             filled = [(dim, cells[at]) for dim, at in columns if cells[at].strip() or dim not in fixed]
             shape = {dim: table.integer(cell, line, dim) for dim, cell in filled}
             cell = "" if weight_at is None else cells[weight_at].strip()

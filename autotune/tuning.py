@@ -21,7 +21,7 @@ from tiledsl.autotune.finals import Finals, Verdict
 from tiledsl.autotune.ledger import Ledger, Trial
 from tiledsl.autotune.measure import CardMeasurer, Isolated, Measurer, ModelMeasurer
 from tiledsl.autotune.narrowing import parse_space
-from tiledsl.autotune.prior import Candidate, Prior, Rejection
+from tiledsl.autotune.prior import Candidate, Prior, Rejection, appraise
 from tiledsl.autotune.result import Timed, Tuning
 from tiledsl.autotune.sampler import Sampler
 from tiledsl.autotune.search import Budget, Progress, search
@@ -142,10 +142,25 @@ def tune(
     kind = first.measurer.kind
     best = Timed(Schedule.parse(verdict.schedule), verdict.time_us, kind)
     if verdict.checked_shape is not None:
-        winners.store([winners.winner_of(problem, best.schedule, kind, best.time_us)])
+        verdict.remark += _store(problem, best, costs, settings.fresh)
     baseline = Timed(space.schedule(default), verdict.default_us, kind)
     source = f"{first.study} in {shown(first.url)}"
     return Tuning(problem, best, baseline, verdict, tuple(trials), tuple(rejections), stopped, source, str(space))
+
+
+def _store(problem: Problem, best: Timed, costs: Costs, always: bool) -> str:
+    """A short or narrow search must not displace the winner of a better one. If it would, this says so."""
+    new = winners.winner_of(problem, best.schedule, best.kind, best.time_us)
+    old = None if always else winners.rival_of(new)
+    if old is not None and old.schedule != new.schedule:
+        old_us = old.time_us
+        if old.kind == "estimated":  # the cost table may have changed
+            priced = appraise(problem, Schedule.parse(old.schedule, str(winners.path())), costs)
+            old_us = priced.estimate_us if isinstance(priced, Candidate) else None
+        if old_us and best.time_us and old_us < 0.99 * best.time_us:
+            return f"; not stored, since an earlier winner takes {old_us:.2f} us (--fresh replaces it)"
+    winners.store([new])
+    return ""
 
 
 def make_space(problem: Problem, pinned: Schedule, narrowing: str, costs: Costs) -> tuple[Space, Point]:

@@ -127,6 +127,11 @@ def lookup(problem: Problem) -> Schedule | None:
         return None
 
 
+def rival_of(new: Winner) -> Winner | None:
+    """The stored winner that storing this one would replace."""
+    return next((old for old in read(path()) if _replaces(new, old)), None)
+
+
 def neighbours(problem: Problem, count: int) -> list[Schedule]:
     """The schedules that won at the nearest other shapes, under any toolchain."""
     others = [each for each in _related(problem) if each.distance(problem.shape)]

@@ -18,7 +18,7 @@ from tiledsl.autotune.shapes import Weighted
 from tiledsl.autotune.tuning import Settings, guarded, measurers, tune
 from tiledsl.codegen.ascendc.syntax import expression
 from tiledsl.codegen.cost import Costs
-from tiledsl.codegen.dispatch import Dispatch, Row
+from tiledsl.codegen.dispatch import Dispatch, Row, as_variant
 from tiledsl.codegen.lower import lower
 from tiledsl.codegen.problem import Problem
 from tiledsl.ir import core
@@ -142,8 +142,7 @@ def tune_workload(
             winners.winner_of(first.problem, tunings[source].best.schedule, first.best.kind, None, box)
             for box, source in boxes
         )
-    name = first.problem.kernel.name
-    variants = tuple(replace(programs[source], name=f"{name}_v{number}") for number, source in enumerate(used))
+    variants = tuple(as_variant(programs[source], number) for number, source in enumerate(used))
     rows = tuple(_row(box, hull, used.index(source)) for box, source in boxes)
     served = (
         Served(tuning, weight, used.index(pick), row[pick])

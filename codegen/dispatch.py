@@ -3,10 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from tiledsl.ir import core, tile
+from tiledsl.ir import core, registers, tile
 from tiledsl.ir.expr import Expr
+
+
+def as_variant(program: core.Program, number: int) -> core.Program:
+    """The program with the number in its name and in those of its functions, which a linker would otherwise merge."""
+
+    def renamed(stmt: core.Stmt) -> tuple[core.Stmt]:
+        return (replace(stmt, label=f"{stmt.label}_v{number}") if isinstance(stmt, registers.Function) else stmt,)
+
+    return replace(program, name=f"{program.name}_v{number}", body=core.expand(program.body, renamed))
 
 
 @dataclass(frozen=True, slots=True)

@@ -243,7 +243,7 @@ def _rows(path: StrPath, lines: Iterator[str], skipped: int, delimiter: str, hea
     try:
         for cells in reader:
             first = cells[0].strip() if cells else ""
-            if first.startswith("#") and first[1:2] in " #":
+            if first == "#" or first.startswith(("# ", "##", "```")):
                 continue
             if first in ("", header[0]) and (not "".join(cells).strip() or list(map(str.strip, cells)) == header):
                 continue

@@ -12,7 +12,7 @@ from tiledsl.codegen.ascendc.syntax import INDENT
 from tiledsl.codegen.dispatch import Dispatch
 from tiledsl.codegen.names import Names, identifier
 from tiledsl.ir import core
-from tiledsl.ir.expr import ZERO, Expr, all_of, ceil_quot, const
+from tiledsl.ir.expr import COMPARISONS, ZERO, Expr, ceil_quot, const
 
 _WORKSPACE_ALIGNMENT = 512
 
@@ -70,7 +70,11 @@ class _Printer:
             if not row.conditions:
                 yield from (f"{INDENT}return {row.variant};", "}")
                 return
-            yield f"{INDENT}if ({self._value(all_of(row.conditions))}) return {row.variant};"
+            tests = (
+                self._value(each) if each.call and each.call.op in COMPARISONS else f"({self._value(each)})"
+                for each in row.conditions
+            )
+            yield f"{INDENT}if ({' && '.join(tests)}) return {row.variant};"
         yield from (f"{INDENT}return -1;", "}")
 
     def _workspace(self) -> Iterator[str]:

@@ -9,6 +9,7 @@ import pytest
 
 from support import tuning
 from support.cli import tiledsl
+from support.examples import EXAMPLES
 from support.lowering import problem_of, program_of
 from support.tracing import trace
 from support.tuning import Timer, add, only_tiles, row_sums
@@ -18,6 +19,7 @@ from tiledsl.autotune.narrowing import parse_space
 from tiledsl.autotune.prior import Prior
 from tiledsl.autotune.space import choices_of, schedule_of
 from tiledsl.autotune.tuning import make_space
+from tiledsl.codegen.choose import choose
 from tiledsl.codegen.cost import load_costs
 from tiledsl.errors import InputError
 from tiledsl.runtime.executable import admits
@@ -145,3 +147,12 @@ def test_bad_options(options, message):
 def test_calling_a_kernel_imports_no_optuna():
     code = "import sys, tiledsl.variants; sys.exit('optuna' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_the_checked_shape_cuts_a_vocabulary_and_keeps_loops_that_data_bounds():
+    def small(name, **shape):
+        problem = problem_of(EXAMPLES[name].kernel, shape)
+        return small_shape(problem, *choose(problem, Schedule()))
+
+    assert 1000 < small("embedding", M=2048, V=151_936, N=4096)["V"] < 10_000
+    assert 3 <= small("paged_attention", B=16, G=8, R=4, P=512, S=128, W=32, D=128)["W"] < 10

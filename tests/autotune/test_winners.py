@@ -66,3 +66,12 @@ def test_a_complete_schedule_gains_no_split_on_its_way_back():
     assert choose(problem, Schedule.parse("tile m=1 n=2048"))[0].split
     unsplit = replace(choose(problem, Schedule.parse("tile m=1 n=2048"))[0], split={})
     assert choose(problem, unsplit)[0] == unsplit
+
+
+def test_a_narrow_search_does_not_displace_a_faster_winner():
+    options = {"shape": {"N": 300_000}, "trials": 1}
+    fast = add.tune(**options)
+    assert "not stored" in add.tune(**options, space="tile n=64").verdict.remark
+    assert winners.lookup(fast.problem) == fast.best.schedule
+    add.tune(**options, space="tile n=64", fresh=True)
+    assert winners.lookup(fast.problem).tile == {"n": 64}

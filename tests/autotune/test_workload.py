@@ -21,7 +21,7 @@ SHAPES = [Weighted({"M": 1, "N": 4096}, 30), Weighted({"M": 2048, "N": 4096}, 1.
     "text",
     [
         "M,N,weight\n2048,4096,1.5\n1,4096,10\n1,4096,20\n",
-        "Shapes 模型\r\n\r\nname;m;Weight\r\ndecode;1;30\r\nprefill;2.048;1,5\r\n",
+        "Shapes 模型\r\n\r\nname;m;Weight\r\ndecode;1;30\r\nprefill;2.048;1,5\r\nTotal;2.049;31,5\r\n",
         '[{"M": 1, "weight": 30}, {"m": "2048", "N": 4096.0, "weight": 1.5, "name": "prefill"}]',
         '{"shapes": [{"M": 1, "calls": 30}, {"M": 2048, "calls": 1.5}]}',
     ],
@@ -88,7 +88,8 @@ def check_cpp(folder, scratch):
             == variant
         )
         assert list(seen) == expected and (library.row_sums_workspace_bytes(*dims) > 0) == (variant == 0)
-    assert re.search(r"void row_sums_v1_launch\(", (folder / "row_sums_v1.asc").read_text())
+    first, second = (set(re.findall(r"void (\w+)\(", file.read_text())) for file in sorted(folder.glob("*.asc")))
+    assert "row_sums_v1_launch" in second and len(second) > 2 and first.isdisjoint(second)
 
 
 def check_python(folder, monkeypatch):

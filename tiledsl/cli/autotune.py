@@ -39,7 +39,7 @@ def command(
         float | None, typer.Option(metavar="SECONDS", help="The limit for one trial on a card. Default: 180.")
     ] = None,
     cold: Annotated[bool, typer.Option("--cold", help="Time on the card with L2 emptied before each launch.")] = False,
-    fresh: Annotated[bool, typer.Option("--fresh", help="Delete this command's study instead of resuming it.")] = False,
+    fresh: Annotated[bool, typer.Option("--fresh", help="Start the study again, and replace any winner.")] = False,
     output: Annotated[
         Path, typer.Option("--output", "-o", metavar="DIR", help="The record goes in DIR/KERNEL.")
     ] = Path("tuning_artifacts"),
