@@ -23,7 +23,7 @@ LIMITS = ("so it cannot steer a dot", "each read this scalar")
 def for_many_kernels(request):
     """Calls `check(generated, rng)` on as many kernels as were asked for, and shrinks the first that fails."""
 
-    def run(check, usual):
+    def run(check, usual, fp8=True):
         asked = request.config.getoption("--kernels")
 
         @settings(
@@ -37,7 +37,7 @@ def for_many_kernels(request):
         )
         @given(st.integers(2, 8), st.randoms(use_true_random=False), st.randoms(use_true_random=True))
         def check_one(effort, choices, rng):
-            generated = generate(choices, effort)
+            generated = generate(choices, effort, fp8)
             note(generated.source)
             try:
                 check(generated, rng)
@@ -61,8 +61,9 @@ def test_the_frontend_accepts_them_and_tile_sizes_do_not_matter(for_many_kernels
     for_many_kernels(check, usual=40)
 
 
-def test_the_emulator_agrees(for_many_kernels):
-    for_many_kernels(lambda generated, rng: check_back_end(generated, rng, rng.choice([A5, A2]), on_emulator), usual=12)
+@pytest.mark.parametrize("soc", [A5, A2])
+def test_the_emulator_agrees(for_many_kernels, soc):
+    for_many_kernels(lambda generated, rng: check_back_end(generated, rng, soc, on_emulator), usual=7, fp8=soc == A5)
 
 
 def test_the_pypto_model_agrees(for_many_kernels):

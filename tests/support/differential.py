@@ -1,5 +1,6 @@
 """Runs a generated kernel eagerly and through a back end, and compares the two."""
 
+import contextlib
 import hashlib
 import linecache
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from support.schedules import random_schedule
 from tiledsl.chips import find_chip
+from tiledsl.codegen.choose import choose
 from tiledsl.codegen.lower import lower
 from tiledsl.codegen.problem import Problem
 from tiledsl.frontend import parse
@@ -14,6 +16,7 @@ from tiledsl.language.eager import run_eager
 from tiledsl.runtime.case import Case
 from tiledsl.runtime.device import choose_device
 from tiledsl.runtime.executable import Executable
+from tiledsl.schedule import Schedule
 
 SCALARS = {"gain": 2.0, "shift": 3}
 
@@ -55,11 +58,19 @@ def on_pypto_model(program, soc):
     return lambda case: run_program(program, case.arrays, case.scalars)
 
 
+def _schedule(problem, rng):
+    """A random one or, now and then and whenever those tiles are too large, the one that a user would get."""
+    if rng.random() < 0.9:
+        with contextlib.suppress(AssertionError):
+            return random_schedule(problem, rng, largest=rng.choice([64, 64, 128]))[0]
+    return choose(problem, Schedule())[0]
+
+
 def check_back_end(generated, rng, soc, back_end, shapes=3):
     """Compiles for one random shape and schedule, then runs that program at up to `shapes` shapes that it serves."""
     kernel, first = define(generated.source), generated.shape(rng)
     problem = Problem(parse(kernel.fn, {}), find_chip(soc), first, integers={"shift": SCALARS["shift"]})
-    schedule, _ = random_schedule(problem, rng, largest=rng.choice([64, 64, 128]))
+    schedule = _schedule(problem, rng)
     program = lower(problem, schedule, check=True)
     others = [generated.shape(rng) | {"D": first["D"]} for _ in range(4 * shapes)]
     served = [shape for shape in others if all(guard.evaluate(shape | SCALARS) for guard in program.guards)]

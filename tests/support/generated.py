@@ -92,9 +92,9 @@ class Generated:
         return arrays
 
 
-def generate(rng, effort=8):
+def generate(rng, effort=8, fp8=False):
     """A kernel with about `effort` operations, drawn by a `random.Random`. Low draws give the simplest choices."""
-    return _Writer(rng, effort).kernel()
+    return _Writer(rng, effort, fp8).kernel()
 
 
 def _promoted(*terms):
@@ -102,13 +102,14 @@ def _promoted(*terms):
 
 
 class _Writer:
-    def __init__(self, rng, effort):
+    def __init__(self, rng, effort, fp8):
+        self.eight_bit_floats = ["f8e4m3", "f8e5m2"] * fp8
         self.rng, self.effort = rng, effort
         self.lines, self.indent, self.count = [], 1, 0
         self.tensors, self.dims = [], {"D"}
-        self.whole = Axis("d", "D")
+        self.whole, self.other_whole = Axis("d", "D"), Axis("e", "5")
         self.tiled, self.each, self.pool, self.finished, self.written = [], [], [], [], []
-        self.loops = 0
+        self.loops, self.in_tasks = 0, False
 
     def pick(self, *options):
         return options[self.rng.randint(0, len(options) - 1)]
@@ -147,7 +148,10 @@ class _Writer:
         return Term(name, term.dtype, term.axes, term.bound)
 
     def kernel(self):
-        self.line("d = td.whole(D)")
+        self.line("d, e = td.whole(D), td.whole(5)")
+        if self.chance(6):
+            self.term(self.pick((), (self.whole,)))
+        self.in_tasks = True
         for _ in range(self.pick(1, 1, 1, 2)):
             self.task_loop()
         self.dims |= {dim for each in self.tensors for size in each.shape for dim in SIZES if dim in size}
@@ -156,7 +160,7 @@ class _Writer:
         parameters = [f"{each.name}: {each.role}[{each.dtype}, {', '.join(each.shape)}]" for each in self.tensors]
         head = [
             "import tiledsl as td",
-            "from tiledsl import In, InOut, Out, bf16, bool_, f16, f32, i8, i32, i64",
+            "from tiledsl import In, InOut, Out, bf16, bool_, f8e4m3, f8e5m2, f16, f32, i8, i32, i64",
             f'{", ".join(SIZES)} = td.dims("{" ".join(SIZES)}")',
             "@td.combiner",
             "def merge(left, right):",
@@ -169,8 +173,10 @@ class _Writer:
     def task_loop(self):
         batched, dims = self.pick((0, "MN"), (0, "M"), (0, "M"), (1, "M"), (1, "MN"), (1, ""))
         each, tiled = [self.axis("b", "B")] * batched, [self.axis(dim.lower(), dim) for dim in dims]
-        sizes = ["td.each(B)"] * batched + list(dims)
-        with self.block(f"for {', '.join(a.name for a in each + tiled)} in td.tasks({', '.join(sizes)}):", tiled, each):
+        each += [self.axis("h", "C")] if batched and self.chance(4) else []
+        axes = tiled[:1] + each + tiled[1:] if self.chance(4) else each + tiled
+        sizes = [f"td.each({axis.dim})" if axis in each else axis.dim for axis in axes]
+        with self.block(f"for {', '.join(axis.name for axis in axes)} in td.tasks({', '.join(sizes)}):", tiled, each):
             for _ in range(self.pick(1, 1, 2)):
                 self.output()
         self.finished, self.written = self.finished + self.written, []
@@ -212,7 +218,9 @@ class _Writer:
 
     def scalar(self):
         """A small integer that can stand in an index or a bound."""
-        match self.pick("argument", "data", *["each"] * 2 * bool(self.each)):
+        match self.pick("argument", "data", *["each"] * 2 * bool(self.each), *["computed"] * (self.effort > 2)):
+            case "computed":
+                return self.variable(self.clamped(self.to(self.term(()), "i32"), 5, always=True)).text
             case "argument":
                 return self.pick("shift", "shift - 5", "D // 16")
             case "data":
@@ -253,6 +261,13 @@ class _Writer:
             each = [(axis.name, axis.dim) for axis in self.each]
             extra = self.pick(("1", "2"), *each, *each, None) or (self.data([], "-1", "V"), "V")
             places.insert(self.pick(0, 0, 0, len(places) // 2, len(places)), extra)
+        elif self.chance(12):  # one axis in two dims
+            again = self.pick(*axes)
+            places.append((again.name, again.dim) if self.chance(2) else (self.data([again], "-1", "V"), "V"))
+        if dtype is None and self.chance(12):
+            rare = self.load(axes, self.pick("i64", "bool_", *self.eight_bit_floats))
+            dtype = self.pick("f32", "i32", "f16")
+            return Term(f"({rare.text}{self.pick('', ' * 3', ' - 1')}).to({dtype})", dtype, axes, 16)
         dtype = dtype or self.pick("f32", "f16", "bf16", "f32", "f16", "i32", "i8")
         name = self.tensor(
             "In",
@@ -273,9 +288,9 @@ class _Writer:
             return self.load(axes)
         self.effort -= 1
         makers = [self.load, self.binary, self.binary, self.unary, self.choice, self.counted, self.branch]
-        if len(axes) < 2 and self.whole not in axes:
+        if len(axes) < 2:
             makers += [self.reduced_whole] * 2
-        if axes and self.whole not in axes:
+        if axes and self.whole_beside(axes):
             makers += [self.dot_whole]
         if self.whole in axes:
             makers += [self.running_whole]
@@ -283,6 +298,9 @@ class _Writer:
             makers += [self.recurrence] + [self.reduced_steps] * 3 * (len(axes) < 2) + [self.dot_steps] * bool(axes)
         self.pool.append(self.variable(self.pick(*makers)(axes)))
         return self.pool[-1]
+
+    def whole_beside(self, axes):
+        return next((axis for axis in (self.whole, self.other_whole) if axis not in axes), None)
 
     def some_of(self, axes):
         return self.pick(axes, axes[:1], axes[1:], axes, ())
@@ -383,7 +401,7 @@ class _Writer:
 
     def reduced_whole(self, axes):
         op = self.pick("sum", "max", "min", "argmax")
-        return self.clamped(self.reduction(op, axes, self.whole), 2**22, always=op in ("max", "min"))
+        return self.clamped(self.reduction(op, axes, self.whole_beside(axes)), 2**22, always=op in ("max", "min"))
 
     def running_whole(self, axes):
         result = self.reduction("cumsum", tuple(axis for axis in axes if axis != self.whole), self.whole)
@@ -431,7 +449,7 @@ class _Writer:
 
     def dot_whole(self, axes):
         dtype = self.pick("f16", "bf16", "f32", "i8")
-        return Term(self.product(axes, self.whole, dtype), "i32" if dtype == "i8" else "f32", axes, 2**18)
+        return Term(self.product(axes, self.whole_beside(axes), dtype), "i32" if dtype == "i8" else "f32", axes, 2**18)
 
     def dot_steps(self, axes):
         dtype = self.pick("f16", "bf16", "f32", "i8")
@@ -517,7 +535,7 @@ class _Writer:
 
     def store(self, term, exact=True):
         axes = [*self.tiled, *(axis for axis in term.axes if axis not in self.tiled)]
-        if len(axes) > 2:
+        if len(axes) > 2 or not self.in_tasks:
             return
         axes = axes[::-1] if self.chance(5) else axes
         places = [(axis.name, axis.dim) for axis in self.each] + [self.place(axis, is_store=True) for axis in axes]
@@ -527,7 +545,14 @@ class _Writer:
             options += ", unique=True"
         if exact and self.chance(3):
             term = self.to(term, self.pick("f16", "bf16", "i32", "i8", "f32", "i64"))
-        is_plain = places == [(axis.name, axis.dim) for axis in axes] and exact and term.dtype != "i64"
+        elif exact and self.chance(10):
+            rare = self.pick("bool_", *self.eight_bit_floats)
+            term = Term(f"({term.text}).to({rare})", rare, term.axes, term.bound)
+        is_plain = (
+            places == [(axis.name, axis.dim) for axis in axes]
+            and exact
+            and term.dtype in ("f32", "f16", "bf16", "i32", "i8")
+        )
         updates = exact and term.dtype in ("f32", "i32") and not options and self.chance(6)
         name = self.tensor("InOut" if updates else "Out", term.dtype, [size for _, size in places], exact=exact)
         if is_plain:
