@@ -39,11 +39,20 @@ def multi_buffer(program: core.Program, context: Context) -> core.Program:
     channels = [_channel(ring, ids, context) for ring in rings]
     body = _bracket(program.body, rings, channels)
     final = {buffer: replace(buffer, copies=count) for buffer, count in copies.items()}
+    final |= {buffer: replace(buffer, copies=1) for buffer in _left_without_transfer(program.body, hand_offs)}
     for ring, channel in zip(rings, channels, strict=True):
         context.rings[channel.name] = [[final.get(buffer, buffer) for buffer in item.buffers] for item in ring]
     if final:
         body = core.expand(body, lambda stmt: [_with_buffers(stmt, final)])
     return replace(program, body=body, channels=tuple(channels))
+
+
+def _left_without_transfer(body: core.Body, hand_offs: list[HandOff]) -> set[core.Buffer]:
+    """Buffers that were meant to be streamed, but whose transfer is known to be empty and so was left out."""
+    works = [stmt for stmt in core.walk(body) if isinstance(stmt, core.Work)]
+    touched = (buffer for work in works for buffer in (*work.reads, *work.writes))
+    streamed = {buffer for buffer in touched if isinstance(buffer, core.Buffer) and buffer.copies > 1}
+    return streamed.difference(buffer for item in hand_offs for buffer in item.buffers)
 
 
 def _pairs(item: HandOff) -> tuple[_Pair, _Pair]:

@@ -1,0 +1,39 @@
+"""Kernels of the kinds in which the generated ones found faults."""
+
+import pytest
+from support.lowering import A2, A5, checked_run
+from support.snippets import snippet
+
+FOUND = {
+    "a running sum of values that are computed again where needed": """
+        for m in td.tasks(M):
+            total = td.zeros(f32, m)
+            for n in td.steps(N):
+                v = h[m, n].to(f32)
+                y[m, n] = total + td.cumsum(v, n)
+                total += td.sum(v, n)
+            k = td.whole(K)
+            r[m] = td.sum(td.cumsum(k.pos, k), k)
+    """,
+    "a masked scalar store beside a dot": """
+        for m in td.tasks(td.each(M)):
+            n, k = td.whole(N), td.whole(K)
+            best = td.argmax(td.dot(x[m, n], w[n, k], over=n), k)
+            td.store(picks[m], best, mask=best > 2)
+    """,
+    "transfers that are known to be empty": """
+        for m in td.tasks(M):
+            n = td.whole(N)
+            y[m, n + N] = x[m, n] * 2
+            r[m] = td.sum(x[m, n + N], n)
+    """,
+}
+PARAMETERS = (
+    "x: In[f32, M, N], h: In[f16, M, N], w: In[f32, N, K], y: InOut[f32, M, N], r: InOut[f32, M], picks: InOut[i32, M]"
+)
+
+
+@pytest.mark.parametrize("soc", [A5, A2])
+@pytest.mark.parametrize("name", FOUND)
+def test_it_matches_the_eager_run(name, soc):
+    checked_run(snippet(FOUND[name], PARAMETERS), {"M": 9, "N": 70, "K": 5}, "buffers 2; cores 2", soc)
