@@ -64,6 +64,8 @@ def _feeds(load: Transfer, store: Transfer, phase: tile.Body) -> bool:
     """Whether a store's data comes from a load, which the hand-offs then order before it."""
     if not (isinstance(load, tile.Load) and isinstance(store, tile.Store)):
         return False
+    if not load.result.axes and load.result.dtype.kind != "float":  # the scalar unit reads it, with no hand-off
+        return False
     sources, pending = flow.definitions(phase), [store.value]
     while pending:
         source = sources.pop(pending.pop().name, None)

@@ -21,6 +21,10 @@ FOUND = {
             best = td.argmax(td.dot(x[m, n], w[n, k], over=n), k)
             td.store(picks[m], best, mask=best > 2)
     """,
+    "an integer scalar that is updated in place": """
+        for m in td.tasks(td.each(M)):
+            picks[m] += 2
+    """,
     "transfers that are known to be empty": """
         for m in td.tasks(M):
             n = td.whole(N)
