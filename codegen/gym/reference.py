@@ -6,6 +6,7 @@ stay loops. Dead lanes are tracked as masks, and only where the indices do not s
 
 from __future__ import annotations
 
+import ast
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -50,7 +51,7 @@ class Reference:
                 self.allocate(tensor, f32 if wide and _is_narrow_result(tensor) else tensor.dtype)
             self.body(self.kernel.body)
             self.code.add(f"return {self.interface.results()}")
-        text = str(self.code)
+        text = "\n".join(_without_unused(self.code.lines))
         return "\n\n\n".join((*(source for helper, source in HELPERS.items() if f"{helper}(" in text), text))
 
     def allocate(self, tensor: tile.Tensor, dtype: DType) -> None:
@@ -318,7 +319,7 @@ class Reference:
         states = []
         for carry in loop.carries:
             start = self.terms.dense(self.values[carry.init.name], self.terms.order(carry.init.axes))
-            states.append(self.terms.assign(f"{carry.inner.name}.state", start, always=True))
+            states.append(self.terms.assign(carry.result.name, start, always=True))
             self.values[carry.inner.name] = self.values[carry.result.name] = states[-1]
         with self.terms.block(f"for {self.names.of(loop.axis.name)} in range({', '.join(limits)})"):
             for carry in loop.carries:
@@ -350,11 +351,28 @@ class Reference:
         for merge, (name, live) in zip(branch.merges, names, strict=True):
             axes = self.terms.order(merge.result.axes)
             masks = (Term(live, bool_, axes),) if live in partly_dead else ()
-            self.code.lines[:] = [
-                line for line in self.code.lines if masks or not line.lstrip().startswith(f"{live} =")
-            ]
             self.values[merge.result.name] = Term(name, merge.result.dtype, axes, masks)
             self.expose(merge.result)
+
+
+def _without_unused(lines: list[str]) -> list[str]:
+    """Drops the assignments to names that nothing reads, unless one is all that its block holds."""
+    while True:
+        nodes = list(ast.walk(ast.parse("\n".join(lines))))
+        read = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)}
+        blocks = [node.body for node in nodes if isinstance(node, ast.FunctionDef | ast.For | ast.If)]
+        unused: set[int] = set()
+        for block in blocks + [node.orelse for node in nodes if isinstance(node, ast.If)]:
+            dead = [stmt for stmt in block if _assigned(stmt) not in {None, *read}]
+            for stmt in dead[: len(block) - 1]:
+                unused.update(range(stmt.lineno, (stmt.end_lineno or stmt.lineno) + 1))
+        if not unused:
+            return lines
+        lines = [line for at, line in enumerate(lines, 1) if at not in unused]
+
+
+def _assigned(stmt: ast.stmt) -> str | None:
+    return stmt.targets[0].id if isinstance(stmt, ast.Assign) and isinstance(stmt.targets[0], ast.Name) else None
 
 
 def _is_narrow_result(tensor: tile.Tensor) -> bool:

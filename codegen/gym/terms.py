@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from tiledsl.codegen.pypto.interface import Interface
-from tiledsl.codegen.pypto.scalars import CONDITIONS, Printer
+from tiledsl.codegen.pypto.scalars import CONDITIONS, Printer, never_negative
 from tiledsl.codegen.pypto.text import Lines, number, torch_dtype, tupled
 from tiledsl.dtypes import DType, bool_, f32, i32, i64
 from tiledsl.ir import tile
@@ -238,15 +238,9 @@ def inside(index: Expr, size: Expr, kernel: tile.Kernel) -> tuple[bool, bool]:
     """Whether an index is seen never to be negative, and never to reach `size`."""
     extents = {name: axis.extent for name, axis in tile.axes_of(kernel).items()}
 
-    def never_negative(expr: Expr) -> bool:
-        lowest = expr.substitute(
-            {name: extents[name] - 1 for name in expr.symbols() & extents.keys() if expr.coefficient(name) < 0}
-        )
-        return lowest.const >= 0 and all(factor > 0 and natural(atom) for atom, factor in lowest.terms)
+    def holds(margin: Expr) -> bool:
+        falling = {name for name in margin.symbols() & extents.keys() if margin.coefficient(name) < 0}
+        lowest = margin.substitute({name: extents[name] - 1 for name in falling})
+        return never_negative(lowest, {*extents, *kernel.dims})
 
-    def natural(atom: str | Call) -> bool:
-        if isinstance(atom, str):
-            return atom in extents or atom in kernel.dims
-        return all(map(never_negative, atom.args))
-
-    return never_negative(index), never_negative(size - 1 - index)
+    return holds(index), holds(size - 1 - index)

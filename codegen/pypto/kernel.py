@@ -126,7 +126,7 @@ class KernelPrinter:
                 case core.If():
                     self.branch(stmt, "if")
                 case core.Acquire() | core.Release():
-                    self.settle(stmt, body[:index])
+                    self.settle(stmt, body[index + 1 :])
                     self.hand_over(stmt)
                 case core.Fence(pipe):
                     self.fence(pipe, body[index + 1 :])
@@ -168,15 +168,15 @@ class KernelPrinter:
             case (_, *_):
                 self.nested("else", branch.otherwise)
 
-    def settle(self, stmt: core.Acquire | core.Release, before: core.Body) -> None:
-        """Two loads into a slot are ordered only by a use between them. Where there may be none, a lock stands in."""
+    def settle(self, stmt: core.Acquire | core.Release, rest: core.Body) -> None:
+        """Only a use of its tile makes anything wait for a load. Where there may be none, a lock stands in for it."""
         channel = self.channels[stmt.channel]
-        if stmt != core.Release(channel.name, "consumer") or channel.producer is not Pipe.MTE2 or channel.once:
+        if stmt != core.Acquire(channel.name, "consumer") or channel.producer is not Pipe.MTE2:
             return
-        held = takewhile(lambda earlier: earlier != core.Acquire(channel.name, "consumer"), reversed(before))
+        held = takewhile(lambda later: later != core.Release(channel.name, "consumer"), rest)
         placed = [self.program.placements[name].buffer for name in channel.buffers if name in self.program.placements]
         if placed and not _surely_reads(tuple(held), channel):
-            self.code.comment("Orders the next load after this one, even if nothing has read the tile.")
+            self.code.comment("Waits for the load, even if nothing reads its tile.")
             with self.transfers.locked(placed[0], channel.consumer):
                 pass
 

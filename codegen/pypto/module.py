@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from tiledsl.codegen.lower.fences import fence_vector_work
 from tiledsl.codegen.pypto.interface import Interface
 from tiledsl.codegen.pypto.kernel import KernelPrinter
-from tiledsl.codegen.pypto.scalars import FLOORING
+from tiledsl.codegen.pypto.scalars import FLOORING, never_negative
 from tiledsl.codegen.pypto.text import WIDTH, Lines, number, printable
 from tiledsl.codegen.pypto.wrapper import CHECKS, write_wrapper
 from tiledsl.dtypes import f32
@@ -82,7 +82,12 @@ def _guards(program: core.Program, pitches: Iterable[Expr]) -> tuple[Expr, ...]:
     most = {dim: size for op, dim, size in limits if op in ("le", "lt")}
     guards = [guard.substitute(fixed) for guard in program.guards]
     guards += [limit for limit in pitches if limit.substitute(most) != TRUE]
-    return tuple(dict.fromkeys(guard for guard in guards if guard.terms))
+    return tuple(dict.fromkeys(guard for guard in guards if guard.terms and not _always_holds(guard, program.dims)))
+
+
+def _always_holds(guard: Expr, dims: tuple[str, ...]) -> bool:
+    call = guard.call
+    return call is not None and call.op == "le" and never_negative(call.args[1] - call.args[0], dims)
 
 
 def _preamble(program: core.Program, constants: dict[str, float]) -> str:

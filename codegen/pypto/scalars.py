@@ -7,13 +7,14 @@ value may be negative, so there `pl.max(i, 0)` makes a signed copy of `i`. Its `
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import NamedTuple
 
 from tiledsl.ir.expr import COMPARISONS, Atom, Call, Expr
 
 _SIGNS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!=", "quot": "//", "rem": "%", "floordiv": "//", "mod": "%"}
-_MIRRORED = {"<": ">", "<=": ">=", "==": "==", "!=": "!="}
+_OPPOSITES = {"lt": ">=", "le": ">", "eq": "!=", "ne": "=="}
+_MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "==", "!=": "!="}
 CONDITIONS = (*COMPARISONS, "and", "or")
 
 FLOORING = '''\
@@ -39,6 +40,15 @@ COUNT = Kind(natural=True)
 LOOP = Kind(natural=True, unsigned=True)
 
 
+def never_negative(expr: Expr, naturals: Container[str]) -> bool:
+    """Whether that is plain to see, given that the symbols in `naturals` never are."""
+
+    def natural(atom: Atom) -> bool:
+        return atom in naturals if isinstance(atom, str) else all(never_negative(arg, naturals) for arg in atom.args)
+
+    return expr.const >= 0 and all(factor > 0 and natural(atom) for atom, factor in expr.terms)
+
+
 class Printer:
     """Plain Python, for the host. Subclasses mind what the device does otherwise."""
 
@@ -50,7 +60,7 @@ class Printer:
     def value(self, expr: Expr, signed: bool = False) -> str:
         if expr.call and expr.call.op not in CONDITIONS:
             return self._call(expr.call, signed)
-        return expr.render(lambda atom: self._atom(atom, signed))
+        return expr.render(lambda atom: self._term(atom, signed))
 
     def operand(self, expr: Expr, signed: bool = False) -> str:
         """The value, in brackets unless it binds tighter than any operator."""
@@ -70,11 +80,21 @@ class Printer:
             return f" {call.op} ".join(sides)
         return f"{self.operand(expr)} != 0" if expr.terms else str(bool(expr.const))
 
+    def negation(self, expr: Expr) -> str:
+        if expr.call and expr.call.op in COMPARISONS:
+            return self._compare(_OPPOSITES[expr.call.op], expr.call.args[0], expr.call.args[1])
+        return f"not ({self.condition(expr)})"
+
     def _compare(self, sign: str, left: Expr, right: Expr, signed: bool = False) -> str:
         if not left.terms:
             sign, left, right = _MIRRORED[sign], right, left
-        sides = (self.operand(side, signed) if side.call else self.value(side, signed) for side in (left, right))
+        texts = [(side, self.value(side, signed)) for side in (left, right)]
+        sides = (self.operand(side, signed) if " if " in text else text for side, text in texts)
         return f" {sign} ".join(sides)
+
+    def _term(self, atom: Atom, signed: bool) -> str:
+        """A product needs no brackets in a sum."""
+        return self._call(atom, signed) if isinstance(atom, Call) and atom.op == "mul" else self._atom(atom, signed)
 
     def _atom(self, atom: Atom, signed: bool) -> str:
         if isinstance(atom, str):

@@ -213,14 +213,14 @@ class Transfers:
     def multiply(self, step: core.Mmad) -> None:
         a, b = self.packed(step.a, step.m, step.k), self.packed(step.b, step.k, step.n)
         acc = self.packed(step.acc, step.m, step.n)
-        start, add = f"pl.matmul({acc}, {a}, {b})", f"pl.matmul_acc({acc}, {acc}, {a}, {b})"
+        start, add = ("pl.matmul", acc, a, b), ("pl.matmul_acc", acc, acc, a, b)
         if not step.first.terms:
-            self.code.add(start if step.first.const else add)
+            self.code.call(*(start if step.first.const else add))
             return
         with self.code.block(f"if {self.printer.condition(step.first)}"):
-            self.code.add(start)
+            self.code.call(*start)
         with self.code.block("else"):
-            self.code.add(add)
+            self.code.call(*add)
 
     def fetch(self, fetch: core.Fetch) -> None:
         source, name = fetch.source, self.names.of(fetch.name)

@@ -10,7 +10,7 @@ import numpy as np
 from tiledsl.codegen.names import Names
 from tiledsl.codegen.pypto.scalars import Printer
 from tiledsl.codegen.pypto.text import Lines, pl_dtype
-from tiledsl.dtypes import DType, bf16, f8e4m3, f8e5m2, f16, f32, i8, i32
+from tiledsl.dtypes import DType, bf16, bool_, f8e4m3, f8e5m2, f16, f32, i8, i32
 from tiledsl.ir import registers as reg
 from tiledsl.ir.expr import Expr, sym
 
@@ -54,6 +54,7 @@ class FunctionPrinter:
         self.lanes = reg.LANES
         self.registers: dict[str, str] = {}
         self.full: dict[int, str] = {}
+        self.compares_bf16 = False
 
     def print(self, fenced: bool) -> tuple[list[str], str]:
         """The parameters and the body. A function that is `fenced` first waits for the earlier ones."""
@@ -174,10 +175,13 @@ class FunctionPrinter:
             raw = self.temporary(f"{dst.name}_bits", "full", hex(pattern), mask, "dtype=pl.DT_UINT16")
             self.assign(dst, "bit_cast", raw, f"dtype={pl_dtype(dtype)}")
             return
+        self.compares_bf16 |= dtype is bf16 and dst.dtype is bool_
         args = [self.operand(arg, dtype) for arg in compute.args]
         if op == "muls" and dtype is i32:  # it refuses the type that plain integers have
             factor = self.temporary("factor", "full", args[1], mask, f"dtype={pl_dtype(i32)}")
             self.assign(dst, "mul", args[0], factor, mask)
+        elif op == "not" and self.compares_bf16:  # it refuses a mask that came from bf16 values
+            self.assign(dst, "xor", *args, mask, mask)
         elif op == "fill":
             self.assign(dst, "full", *args, mask, f"dtype={pl_dtype(dtype)}")
         elif op == "arange":

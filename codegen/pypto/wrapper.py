@@ -61,7 +61,7 @@ def write_wrapper(
         for guard in guards:
             values = ", ".join(f"{names.of(dim)} = {{{names.of(dim)}}}" for dim in sorted(guard.symbols()))
             condition = interface.printer.condition(guard)
-            _refuse(code, f"not ({condition})", f"this kernel needs {condition}, but got {values}")
+            _refuse(code, interface.printer.negation(guard), f"this kernel needs {condition}, but got {values}")
         _launch(code, program, interface, constants)
         code.add(f"return {interface.results()}")
     return code

@@ -143,6 +143,12 @@ def test_two_loads_with_no_read_between_are_ordered():
         result.run(without(without(result.source, "pl.system.mutex_lock("), "pl.system.mutex_unlock("))
 
 
+def test_a_load_that_nothing_reads_is_ordered_before_a_store_to_its_place():
+    result = emitted(kernels.banded_columns, {"M": 20, "N": 40}, "tile m=8 n=8; cores 1; buffers 2 y=1").check()
+    with pytest.raises(ModelError, match=r"race: MTE[23]"):
+        result.run(without(without(result.source, "pl.system.mutex_lock("), "pl.system.mutex_unlock("))
+
+
 def test_a_store_to_gm_is_ordered_before_its_reload():
     result = emitted(PROBES["recurrence"], SHAPE).check()
     with pytest.raises(ModelError, match=r"race: MTE2 .* reads y_ptr, written by MTE3"):

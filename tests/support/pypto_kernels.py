@@ -60,7 +60,8 @@ def converted(x: In[S, M, N], y: Out[T, M, N], turned: Out[T, N, M], first: Out[
 @td.kernel
 def float_operations(x: In[F, M, N], z: In[F, M, N], y: Out[F, M, N], w: Out[F, M, N]):
     for m, n in td.tasks(M, N):
-        y[m, n] = td.maximum(x[m, n] * 0.3, td.abs(z[m, n])) - td.minimum(-x[m, n], 1.0)
+        low = td.where(~(x[m, n] < z[m, n]), -x[m, n], 1.0)
+        y[m, n] = td.maximum(x[m, n] * 0.3, td.abs(z[m, n])) - td.minimum(low, 1.0)
     for m, n in td.tasks(M, N):
         a, b = x[m, n].to(f32), td.abs(z[m, n].to(f32)) + 1
         chosen = ((a < 0.1) & ~(a >= b)) | (a == b) | ((a != 0) & (a > 1) & (a <= 2))
@@ -113,3 +114,11 @@ def indices_first(x: In[f32, M, N], ids: In[i64, M], order: td.Scratch[i64, M], 
         order[m] = M - 1 - ids[m]
     for r, n in td.tasks(td.each(M), N):
         y[r, n] = x[order[r] % M, n]
+
+
+@td.kernel
+def banded_columns(x: In[f32, M, N], y: Out[f32, N, 3 * M]):
+    """Its store reads `y` first, and only the tiles on the edge of the band use what was read."""
+    for n in td.tasks(N):
+        for m in td.steps(M, stop=n.pos + 5):
+            y[n, 3 * m] = x[m, n]
