@@ -1,6 +1,7 @@
 """Kernels of the kinds in which the generated ones found faults."""
 
 import pytest
+
 from support.lowering import A2, A5, checked_run
 from support.snippets import snippet
 

@@ -8,10 +8,10 @@ The usual run is short and always the same. For a long one on fresh seeds:
 import pytest
 from hypothesis import HealthCheck, Phase, given, note, reject, settings
 from hypothesis import strategies as st
+
 from support.differential import assert_same, check_back_end, define, eager_outputs, on_emulator, on_pypto_model
 from support.generated import generate
 from support.lowering import A2, A5
-
 from tiledsl import KernelError
 from tiledsl.frontend import parse
 

@@ -8,9 +8,9 @@ import ml_dtypes
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from support.snippets import snippet
 
 import tiledsl as td
+from support.snippets import snippet
 from tiledsl.frontend import parse
 from tiledsl.ir import ops
 from tiledsl.language.eager import run_eager

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from support.lowering import checked_run
-from support.snippets import snippet
 
 import tiledsl as td
+from support.lowering import checked_run
+from support.snippets import snippet
 from tiledsl.frontend import parse
 from tiledsl.ir import tile
 from tiledsl.ir.tile_text import format_kernel

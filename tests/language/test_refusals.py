@@ -1,8 +1,8 @@
 """A kernel that is not allowed is refused at its line, with the cause and a fix; its legal twin is accepted."""
 
 import pytest
-from support.snippets import snippet
 
+from support.snippets import snippet
 from tiledsl import KernelError
 from tiledsl.frontend import parse
 
@@ -112,6 +112,12 @@ RACES = [
     (EACH_ROW + "flat[m * (N - 1) + n] = 0 #!", "another m writes too", "unique=True"),
     (EACH_ROW + "flat[m * count + n] = 0 #!", "another m writes too", "unique=True"),
     (EACH_ROW + "if m != 0:\n        y[0, n] = 1 #!", "every m writes the same", "index y with m"),
+    (
+        "for b, m in td.tasks(td.each(K), M):\n"
+        "    for n in td.steps(N, start=m.pos + 8 * b, stop=m.pos + 8 * b + 8):\n        y[m, n] = b #!",
+        "every b writes the same elements",
+        "index y with b",
+    ),
     (in_steps("y[m, n] = y[m, n - 1] + v #!"), "another tile of n reads at line", "td.each"),
     (in_steps("r[m] = 1 #!", end="pass"), "runs once for each tile of n", "after the loop"),
     (in_steps("for k in td.steps(td.each(K)):", "    y[m, n + k] = v #!"), "another tile of n writes too", "td.each"),

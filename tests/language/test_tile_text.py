@@ -8,11 +8,11 @@ from dataclasses import replace
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+
 from support.differential import define
 from support.examples import EXAMPLES
 from support.generated import generate
 from support.snippets import snippet
-
 from tiledsl import InputError, KernelError, TiledslError, f16
 from tiledsl.errors import Span
 from tiledsl.frontend import parse

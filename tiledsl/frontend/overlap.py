@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from tiledsl.frontend.polynomials import ONE, ZERO, Polynomial, Signs
 from tiledsl.ir import tile
 from tiledsl.ir.expr import Atom, Call, Expr, sym
+from tiledsl.ir.tile_flow import inputs, names_in
 
 Range = tuple[Polynomial, Polynomial]
 Strides = dict[Atom, Polynomial]
@@ -75,9 +76,14 @@ class _Proof:
         self.signs = Signs({*setting.kernel.dims, *setting.axes}, [*shape, *(axis.extent for axis in running)])
 
     def _from_starts(self, loops: tuple[tile.Steps, ...]) -> Iterator[tuple[str, Expr]]:
-        """Each axis whose bounds are a fixed distance apart, as its start plus a new variable."""
+        """Each axis whose scalar bounds are a fixed distance apart, as its start plus a new variable.
+
+        Per-row bounds prove nothing: a store under them may write back the lanes that it skips.
+        """
+        tile_axes = {name for name, axis in self.setting.axes.items() if axis.kind != "each"}
         for loop in loops:
-            if isinstance(loop.start, Expr) and isinstance(loop.stop, Expr):
+            is_scalar = tile_axes.isdisjoint(names_in(inputs(loop)))
+            if is_scalar and isinstance(loop.start, Expr) and isinstance(loop.stop, Expr):
                 for stop in _conjuncts(loop.stop, "min"):
                     length = Polynomial.of(stop - loop.start)
                     if all(self.setting.varies_with.keys().isdisjoint(_symbols(atom)) for atom in length.atoms()):
