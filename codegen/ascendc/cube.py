@@ -32,5 +32,6 @@ def mmad(out: Printer, stmt: core.Mmad, *switches: str) -> None:
         out.line(f"{params}.cmatrixInitVal = {first};")
         for switch in switches:
             out.line(f"{params}.{switch} = true;")
-        acc = out.at(Tile(stmt.acc.buffer), stmt.acc.col * round_up(stmt.m, 16))  # L0C is packed by this step's rows
+        page = Tile(stmt.acc.buffer, page=stmt.acc.page)
+        acc = out.at(page, stmt.acc.col * round_up(stmt.m, 16))  # L0C is packed by this step's rows
         out.call("Mmad", acc, out.at(stmt.a), out.at(stmt.b), params)

@@ -88,6 +88,11 @@ class Context:
     def tile_count(self, axis: tile.Axis) -> Expr:
         return ex.ceil_quot(axis.extent, self.tiles[axis.name].size)
 
+    def inner_size(self, axis: str) -> int:
+        """The lanes of one step through L0."""
+        size = self.tiles[axis].size
+        return min(self.schedule.inner.get(self.axes[axis].knob, size), size)
+
     def across_tile(self, value: Expr) -> Range:
         """The extremes of an expression over the lanes of the current tile."""
         return self.facts.extremes(value, {name: self.tiles[name].positions for name in self.tile_axes(value)})

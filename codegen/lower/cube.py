@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from tiledsl.codegen.lower.context import Context
@@ -65,8 +66,11 @@ class Cube:
         name = self._context.names.fresh(f"{label}_{space.value}")
         return core.Buffer(name, label, space, dtype, round_up(sizes[0], pad), round_up(sizes[1], pad), copies, pages)
 
-    def _window(self, access: tile.Load | tile.Store, tensor: core.Tensor, axes: Domain) -> core.Window:
+    def _window(
+        self, access: tile.Load | tile.Store, tensor: core.Tensor, axes: Domain, row: Expr = ZERO
+    ) -> core.Window:
         origins = {axis: self._context.tiles[axis].origin for axis in axes}
+        origins[axes[0]] += row
         return window(access, tensor, origins, axes[0] if len(axes) == 2 else None, self._context)
 
     def load(self, load: tile.Load, tensor: core.Tensor, copies: int, pages: int, page: Expr) -> core.Body:
@@ -94,72 +98,63 @@ class Cube:
         return send, () if first is l1 else (core.Move(core.Tile(l1), core.Tile(first), *self._lengths(axes), span),)
 
     def _relay(self, like: core.Buffer, copies: int) -> core.Buffer:
-        return self._buffer(like.label, Space.GM, like.dtype, (like.rows, like.cols), 1, copies)
+        return self._buffer(like.label, Space.GM, like.dtype, (like.rows * like.pages, like.cols), 1, copies)
 
     def drain(self, total: tile.Value, home: Home, span: Span) -> core.Body:
         """L0C to UB."""
         held, share = self._held[total.name], self._share
-        source, target = core.Tile(held.buffer), core.Tile(home.buffer)
-        rows, cols = self._lengths(held.axes)
         if self._context.chip.features.direct_handoff:
-            return (core.Move(target, source, rows, cols, span, halves=share.axis is not None),)
+            return self._empty(held, lambda row: core.Tile(home.buffer, row), span, halves=share.axis is not None)
         relay = self._relay(held.buffer, home.buffer.copies)
-        mine = share.tiles[share.axis].length if share.axis else rows
-        fetch = core.Move(target, core.Tile(relay, share.skipped), mine, cols, span)
-        return core.Move(core.Tile(relay), source, rows, cols, span), *when(share.computes(held.axes), fetch)
+        rows, cols = row_and_col((share.tiles[axis].length for axis in held.axes), ONE)
+        fetch = core.Move(core.Tile(home.buffer), core.Tile(relay, share.skipped), rows, cols, span)
+        return *self._empty(held, lambda row: core.Tile(relay, row), span), *when(share.computes(held.axes), fetch)
 
     def store(self, store: tile.Store, tensor: core.Tensor) -> core.Body:
         """L0C to GM."""
         held = self._held[store.value.name]
-        target = self._window(store, tensor, held.axes)
-        move = core.Move(target, core.Tile(held.buffer), *self._lengths(held.axes), store.span)
-        return when(holds(margins_of(store, self._context), self._context), move)
+        moves = self._empty(held, lambda row: self._window(store, tensor, held.axes, row), store.span)
+        return when(holds(margins_of(store, self._context), self._context), *moves)
+
+    def _empty(
+        self, held: _Held, target: Callable[[Expr], core.Tile | core.Window], span: Span, halves: bool = False
+    ) -> core.Body:
+        """Moves each page of an accumulator to the `target` for its first row."""
+        m = _Inner(row_and_col(held.axes, None)[0], FRACTAL, self._context)
+        source = core.Tile(held.buffer, page=m.number)
+        return m.loop(
+            (core.Move(target(m.at), source, m.length, self._lengths(held.axes)[1], span, halves=halves),), span
+        )
 
     def multiply(self, dot: tile.Dot, first: Expr) -> core.Body:
-        """One L1 tile of each operand, stepped through L0 along `k` and then `n`."""
+        """One L1 tile of each operand, stepped through L0. Each step along the rows has its own page of L0C."""
         axes, dtype, span = self._layout.order(dot.result.axes), dot.a.dtype, dot.span
-        pad = granule(dtype)
+        pad, (row, col), (rows, cols) = granule(dtype), row_and_col(axes, None), self._sizes(axes)
+        k, m, n = (_Inner(axis, pad, self._context) for axis in (dot.over, row, col))
         if dot.result.name not in self._held:
-            label = dot.result.name.removesuffix("_l0c")
-            buffer = self._buffer(label, Space.L0C, dot.result.dtype, self._sizes(axes), pad, self._copies)
+            label, pages = dot.result.name.removesuffix("_l0c"), -(-rows // m.size)
+            buffer = self._buffer(label, Space.L0C, dot.result.dtype, (m.size, cols), pad, self._copies, pages)
             self._held[dot.result.name] = _Held(buffer, axes)
-        row, col = row_and_col(axes, None)
         a, b = (self._held[value.name] for value in ((dot.b, dot.a) if col in dot.a.axes else (dot.a, dot.b)))
-        self._check_rows_stay_whole(row, span)
-        k, n = _Inner(dot.over, pad, self._context), _Inner(col, pad, self._context)
-        m_size, m = self._sizes(axes)[0], self._lengths(axes)[0]
-        left = core.Tile(self._buffer(a.buffer.label, Space.L0A, dtype, (m_size, k.size), pad, self._copies))
+        left = core.Tile(self._buffer(a.buffer.label, Space.L0A, dtype, (m.size, k.size), pad, self._copies))
         right = core.Tile(self._buffer(b.buffer.label, Space.L0B, dtype, (k.size, n.size), pad, self._copies))
+        acc = core.Tile(self._held[dot.result.name].buffer, col=n.at, page=m.number)
         first = ex.all_of([first, ex.eq(k.at, 0)])
-        short = ex.lt(ex.quot(m, FRACTAL) * ex.quot(n.length, FRACTAL), _SHORT_MMAD)
-        mmad = core.Mmad(
-            core.Tile(self._held[dot.result.name].buffer, col=n.at), left, right, m, n.length, k.length, first, span
-        )
+        short = ex.lt(ex.quot(m.length, FRACTAL) * ex.quot(n.length, FRACTAL), _SHORT_MMAD)
         step = (
-            _to_l0(right, b, (k.at, k.length), (n.at, n.length), b.axes[-1] == dot.over, span),
+            _to_l0(right, b, k, n, b.axes[-1] == dot.over, span),
             *when(ex.all_of([ex.eq(first, 0), short]), core.Fence(core.Pipe.M)),
-            mmad,
+            core.Mmad(acc, left, right, m.length, n.length, k.length, first, span),
         )
-        to_left = _to_l0(left, a, (ZERO, m), (k.at, k.length), a.axes[-1] != dot.over, span)
-        return k.loop((to_left, *n.loop(step, span)), span)
-
-    def _check_rows_stay_whole(self, row: str | None, span: Span) -> None:
-        knob = self._context.axes[row].knob if row else ""
-        size = self._context.tiles[row].size if row else 1
-        if (inner := self._context.schedule.inner.get(knob, size)) < size:
-            raise ScheduleError(
-                f"inner {knob}={inner} is below its tile of {size}, but the accumulator's rows stay whole in L0C",
-                f"use 'tile {knob}={inner}' instead",
-                span,
-            )
+        strip = _to_l0(left, a, m, k, a.axes[-1] != dot.over, span), *n.loop(step, span)
+        return k.loop(m.loop(strip, span), span)
 
 
-def _to_l0(
-    target: core.Tile, held: _Held, rows: tuple[Expr, Expr], cols: tuple[Expr, Expr], transpose: bool, span: Span
-) -> core.Move:
-    """`rows` and `cols` are each an origin and a length, as the target has them."""
-    (row, height), (col, width) = (cols, rows) if transpose else (rows, cols)
-    return core.Move(target, core.Tile(held.buffer, row, col, held.page), height, width, span, transpose)
+def _to_l0(target: core.Tile, held: _Held, rows: _Inner, cols: _Inner, transpose: bool, span: Span) -> core.Move:
+    """`rows` and `cols` are as the target has them."""
+    down, across = (cols, rows) if transpose else (rows, cols)
+    source = core.Tile(held.buffer, down.at, across.at, held.page)
+    return core.Move(target, source, down.length, across.length, span, transpose)
 
 
 class _Inner:
@@ -170,7 +165,7 @@ class _Inner:
         if axis is None:
             return
         knob, tiling = context.axes[axis].knob, context.tiles[axis]
-        self.size = min(context.schedule.inner.get(knob, tiling.size), tiling.size)
+        self.size = context.inner_size(axis)
         self._whole = self.length = tiling.length
         if self.size == tiling.size:
             return
@@ -180,6 +175,10 @@ class _Inner:
                 f"use 'inner {knob}={round_up(self.size, pad)}'",
             )
         self.at, self.length = (ex.sym(context.names.fresh(f"{axis}_{part}")) for part in ("sub", "sub_len"))
+
+    @property
+    def number(self) -> Expr:
+        return ex.quot(self.at, self.size)
 
     def loop(self, body: core.Body, span: Span) -> core.Body:
         if self.at == ZERO:

@@ -65,6 +65,8 @@ def halved_axis(phase: tile.Body, direct: set[str], layout: Layout, context: Con
     axis = rows.pop() if len(rows) == 1 else None
     if axis is None or context.tiles[axis].size < 2 or any(axes[-1] == axis for axes in fed):
         return None
+    if context.chip.features.direct_handoff and context.inner_size(axis) < context.tiles[axis].size:
+        return None  # each page of L0C would be halved by itself
     if any(isinstance(stmt, tile.Reduce | nodes.Shift) and stmt.axis == axis for stmt in statements):
         return None
     for tensor in flow.written(phase):

@@ -31,7 +31,6 @@ BIG = {"M": 8192, "N": 8192, "K": 8192}
         ("matmul", "cores 29", "has 28 cube cores"),
         ("matmul", "inner k=24", "not a multiple of 16.*inner k=32"),
         ("matmul_int8", "inner k=48", "not a multiple of 32"),
-        ("matmul", "tile m=128; inner m=64", "use 'tile m=64' instead"),
         ("matmul", "tile m=512 n=256", "bytes of L0C"),
         ("matmul", "reuse a over m", "use one of: a over n, b over m"),
         ("matmul", "tile m=256; reuse a over n", "bytes of L1"),
