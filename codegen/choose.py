@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from math import prod
 from typing import TYPE_CHECKING
 
 from tiledsl.codegen.knobs import Knobs, check, knobs_of
@@ -64,16 +63,7 @@ def _shrinking(
 def _shrink(seed: Schedule, error: CapacityError, partial: Schedule, knobs: Knobs) -> Schedule | None:
     """Shrinks the open tile that costs least to shrink, or else drops a buffer."""
     tiles = {**seed.tile, **partial.tile}
-    if error.space is core.Space.L0C:
-        names = {name for found in knobs.products for name in (found.m, found.n)}
-    elif error.space is core.Space.UB:
-        shapes = sorted(knobs.shapes, key=lambda shape: -prod(knobs.size(name, tiles) for name in shape))
-        on_cube = {found.k for found in knobs.products} - {
-            name for found in knobs.products for name in (found.m, found.n)
-        }
-        names = {name for shape in shapes for name in shape if name not in on_cube}
-    else:
-        names = {name for found in knobs.products for name in (found.m, found.n, found.k)}
+    names = _culprits(error, knobs)
     loops = {name: loop for name, loop in knobs.tile.items() if name not in partial.tile and tiles[name] > loop.granule}
     ranked = sorted(loops, key=lambda name: (name not in names, loops[name].granule, -tiles[name]))
     if not ranked:
@@ -84,6 +74,17 @@ def _shrink(seed: Schedule, error: CapacityError, partial: Schedule, knobs: Knob
     if not knobs.products and size >= block:  # as even a cut as that size allows
         size = -(-loops[name].extent // -(-max(loops[name].extent, 1) // (size // block * block)))
     return replace(seed, tile={**seed.tile, name: min(round_up(max(size, 1), block), tiles[name] - 1)})
+
+
+def _culprits(error: CapacityError, knobs: Knobs) -> set[str | None]:
+    """The loops whose tiles fill the memory that overflowed."""
+    results = {name for found in knobs.products for name in (found.m, found.n)}
+    depths = {found.k for found in knobs.products}
+    if error.knob:
+        return {error.knob}
+    if error.space is core.Space.UB:
+        return {*knobs.loops} - depths | results
+    return results if error.space is core.Space.L0C else results | depths
 
 
 def _with_advice(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from math import isqrt
 
 from tiledsl.chips import Chip
 from tiledsl.codegen.knobs import Knobs
@@ -57,7 +58,11 @@ def _vector_tiles(knobs: Knobs, lanes: int) -> dict[str, int]:
     tiles: dict[str, int] = {}
     for name, loop in knobs.tile.items():
         if loop.lanes and not any(len(shape) == 2 and shape[0] == name for shape in knobs.shapes):
-            tiles[name] = _fitted(knobs, name, _WHOLE_ROW if loop.reduced and loop.extent <= _WHOLE_ROW else lanes)
+            most = _WHOLE_ROW if loop.reduced and loop.extent <= _WHOLE_ROW else lanes
+            turned = any(name in shape and knobs.loops[shape[0]].lanes for shape in knobs.shapes if len(shape) == 2)
+            tiles[name] = _fitted(
+                knobs, name, isqrt(lanes) if turned else most
+            )  # a transpose needs runs both ways
     for name in knobs.tile:
         if name not in tiles:
             partners = [other for shape in knobs.shapes if name in shape for other in shape if other != name]

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from tiledsl.codegen.lower import dataflow as flow
 from tiledsl.codegen.lower.context import Context, Phases
+from tiledsl.codegen.lower.geometry import feeds_cube, lane_axis, margins_of
 from tiledsl.codegen.lower.simplify import dependencies
 from tiledsl.errors import ScheduleError
 from tiledsl.ir import expr as ex
@@ -70,14 +71,27 @@ def _preload(body: Body, tensor: str, over: str, context: Context) -> Body:
             inside = []
             for inner in stmt.body:
                 if isinstance(inner, tile.Steps) and (loads := _shared_loads(inner, tensor, varying, context)):
-                    context.resident.update({load.result.name: inner.axis.name for load in loads})
-                    result.append(replace(inner, carries=(), body=loads))
-                    inner = replace(inner, body=tuple(other for other in inner.body if other not in loads))
+                    ahead, inner = _take_out(inner, loads, context)
+                    result.append(ahead)
                 inside.append(inner)
             stmt = replace(stmt, body=tuple(inside))
             _refuse_repeats(stmt, tensor, context)
         result.append(flow.map_bodies(stmt, lambda inner: _preload(inner, tensor, over, context)))
     return tuple(result)
+
+
+def _take_out(loop: tile.Steps, loads: tuple[tile.Load, ...], context: Context) -> tuple[tile.Steps, tile.Steps]:
+    """A loop of just the loads, and the loop without them. Only a load has pages, so what follows it stays behind."""
+    ahead, stand_ins = [], {}
+    for load in loads:
+        held = load.result
+        if not feeds_cube(load, set(), context):
+            held = replace(held, name=context.names.fresh(f"{held.name}_held"))
+            stand_ins[load] = tile.Op(load.result, "broadcast", (held,), load.span)
+        context.resident[held.name] = loop.axis.name
+        ahead.append(replace(load, result=held))
+    rest = (stand_ins.get(stmt) if isinstance(stmt, tile.Load) and stmt in loads else stmt for stmt in loop.body)
+    return replace(loop, carries=(), body=tuple(ahead)), replace(loop, body=tuple(stmt for stmt in rest if stmt))
 
 
 def _shared_loads(loop: tile.Steps, tensor: str, varying: set[str], context: Context) -> tuple[tile.Load, ...]:
@@ -90,15 +104,22 @@ def _shared_loads(loop: tile.Steps, tensor: str, varying: set[str], context: Con
         and load.tensor == tensor
         and load.result.axes
         and varying.isdisjoint(dependencies(load, context))
+        and _starts_at_its_first_lane(load, context)
     )
+
+
+def _starts_at_its_first_lane(load: tile.Load, context: Context) -> bool:
+    """If not, where its lanes lie in the buffer changes from tile to tile."""
+    lane, step = lane_axis(load, context) or ("", 1)
+    return step > 0 and not any(margin.coefficient(lane) > 0 for margin in margins_of(load, context))
 
 
 def _refuse_repeats(loop: tile.Steps, tensor: str, context: Context) -> None:
     for load in tile.walk(loop.body):
         if isinstance(load, tile.Load) and load.tensor == tensor and loop.axis.name not in dependencies(load, context):
             raise ScheduleError(
-                f"cannot keep {tensor} on chip over {loop.axis.knob}: the loops around this load change with "
-                f"{loop.axis.knob}, depend on data or are nested",
+                f"cannot keep {tensor} on chip over {loop.axis.knob}: the loops around this load are nested or change "
+                f"with {loop.axis.knob}, or its rows run backwards or may start before the tensor's",
                 f"leave out 'reuse {tensor} over {loop.axis.knob}'",
                 load.span,
             )

@@ -18,10 +18,11 @@ ALIGNMENT = {Space.UB: 256, Space.L1: 512, Space.L0A: 512, Space.L0B: 512, Space
 
 
 class CapacityError(ScheduleError):
-    """The tiles do not fit in `space`; they are `excess` times too large."""
+    """The tiles do not fit in `space`; they are `excess` times too large. `knob` is set if only one is to blame."""
 
     space: Space
     excess: float
+    knob: str | None = None
 
 
 def capacity(chip: Chip, space: Space) -> float:

@@ -10,7 +10,7 @@ from tiledsl.codegen.lower.facts import at_least_zero
 from tiledsl.codegen.lower.geometry import Transfer, lane_axis, margins_of
 from tiledsl.codegen.lower.homes import LANES, Home, round_up, when
 from tiledsl.codegen.lower.layout import index_axes
-from tiledsl.errors import ScheduleError
+from tiledsl.codegen.lower.memory import CapacityError
 from tiledsl.ir import core, tile
 from tiledsl.ir import expr as ex
 from tiledsl.ir.expr import ONE, ZERO, Expr
@@ -166,8 +166,10 @@ class Route:
     def _check_rows(self, axis: str) -> None:
         if (size := self._tiles[axis].size) > MOST_ROWS:
             knob = self._context.axes[axis].knob
-            raise ScheduleError(
+            error = CapacityError(
                 f"a tile of {self._access.tensor} has {size} rows along {knob}, and a transfer moves up to {MOST_ROWS}",
                 f"use 'tile {knob}={MOST_ROWS}' or less",
                 self._access.span,
             )
+            error.space, error.excess, error.knob = core.Space.UB, size / MOST_ROWS, knob
+            raise error
