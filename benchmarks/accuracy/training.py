@@ -6,7 +6,7 @@ from collections import Counter
 from tiledsl.codegen.cost.constants import DESCRIPTIONS
 from tiledsl.codegen.cost.fitting import Prior, fit
 from tiledsl.codegen.cost.pricing import price
-from tiledsl.codegen.cost.table import REFERENCE_CHIPS, Entry, borrowed_dram, published_costs
+from tiledsl.codegen.cost.table import REFERENCE_CHIPS, Entry, published_costs
 
 # The constants to fit, and the factor by which the published or assumed value may well be wrong.
 _SHARED = {
@@ -25,7 +25,7 @@ _SHARED = {
 DOUBTS = {
     3510: _SHARED | {"load_store": 1.3, "function_call": 1.5, "issue_window": 1.5, "unroll_gain": 2},
     2201: _SHARED
-    | {"launch": 3, "vector_core_start": 2, "cube_core_start": 2, "l2_warm": 2, "l2_dirty": 4, "cold_instruction": 3}
+    | {"launch": 3, "vector_core_start": 2, "cube_core_start": 2, "l2_warm": 2, "l2_dirty": 2, "cold_instruction": 3}
     | {"ub_store_rate": 1.3, "l0c_store_rate": 1.5, "call_setup": 1.5, "call_latency": 1.5, "scalar_issue": 2},
 }
 # SKUs differ in their memory. And one was timed inside inference runs, where L2 holds the work of earlier kernels.
@@ -59,8 +59,9 @@ def _trust(timings):
 
 
 def starting_entry(name, chip):
-    entry = published_costs(chip).entries[name]
-    return borrowed_dram(entry, chip) if _key(name, chip).startswith("dram_bandwidth of") else entry
+    if _key(name, chip).startswith("l2_dirty of"):  # timed among other kernels, so nothing is known of what L2 held
+        return Entry(0.5, "assumed", "")
+    return published_costs(chip).entries[name]
 
 
 def train(timings):

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 
 from tiledsl.codegen.cost.assume import assume_most_work
 from tiledsl.codegen.problem import Problem, stride_name
+from tiledsl.errors import InputError
 from tiledsl.ir import calls, core, registers
 from tiledsl.ir.expr import Expr
 from tiledsl.ir.tile import Side
+
+_MOST_ELEMENTS = 2**56  # so that indices stay within NumPy's 64 bits
 
 Signal = core.Acquire | core.Release | core.Fence | core.Rendezvous
 
@@ -165,8 +169,17 @@ def _values(program: core.Program, problem: Problem) -> tuple[dict[str, int], li
     return values, assumed
 
 
+def _check_size(problem: Problem, values: dict[str, int]) -> None:
+    for tensor in problem.kernel.tensors:
+        extents = [extent.evaluate(values) for extent in tensor.shape]
+        if math.prod(extents) > _MOST_ELEMENTS:
+            cause = f"{tensor.name} would have the shape {extents}, which no card can hold"
+            raise InputError(cause, f"check the shape: estimates take tensors of up to {_MOST_ELEMENTS:.1e} elements")
+
+
 def outline(program: core.Program, problem: Problem) -> Outline:
     values, assumed = _values(program, problem)
+    _check_size(problem, values)
     blocks = values[core.CORES] = program.blocks.evaluate(values)
     notes = [f"the integer argument {name} is taken to be 0" for name in assumed]
     sections = program.sections

@@ -192,8 +192,8 @@ def at_the_wall(report: Explanation) -> str | None:
     moved = estimate.counters.gm_read_bytes + estimate.counters.gm_write_bytes
     if roof.cube_us >= _NEAR * estimate.time_us:
         return f"the cube cores run at {roof.cube_us / estimate.time_us:.0%} of their peak"
-    if moved <= _ONCE * report.roofline.bytes and estimate.dram_us >= _NEAR * estimate.core_us:
-        return "every byte moves once, at the attainable bandwidth; only fusing kernels or a narrower dtype saves more"
+    if moved <= _ONCE * report.roofline.bytes and max(estimate.dram_us, roof.memory_us) >= _NEAR * estimate.core_us:
+        return "every byte moves once, at the attainable bandwidth; to save more, fuse kernels or use a narrower dtype"
     if roof.vector_us >= _NEAR * estimate.time_us:
         return f"the vector cores run at {roof.vector_us / estimate.time_us:.0%} of their peak"
     return None

@@ -61,7 +61,7 @@ def test_it_recovers_the_constants_of_a_simulated_910b():
 
 def test_the_command_stores_a_table_that_later_estimates_use(tmp_path, monkeypatch):
     FakeCann(tmp_path / "cann", monkeypatch, A5)
-    truth, time = simulated_card(A5, ub_miss_rate=6.0)  # vector cores that cannot take all of DRAM's bandwidth
+    truth, time = simulated_card(A5, ub_miss_rate=5.2)  # its vector cores can copy at 85% of DRAM's rate
     monkeypatch.setattr(card, "time_on", lambda device, benchmark: time(benchmark))
     assert not load_costs(find_chip(A5)).calibrated
     facts = tiledsl("calibrate", "--json").json

@@ -13,6 +13,7 @@ from tiledsl.codegen.cost import estimate, load_costs, roofline, trace
 from tiledsl.codegen.cost.table import Entry
 from tiledsl.codegen.cost.workload import workload
 from tiledsl.dtypes import f16, f32
+from tiledsl.errors import InputError
 
 
 def costs_with(soc=A5, **values):
@@ -114,6 +115,11 @@ def test_gathered_rows_count_and_the_rest_of_the_table_does_not():
 def test_an_empty_shape_takes_no_time():
     found = estimate_of(add, M=0, N=64)
     assert (found.time_us, found.bound, found.kind) == (0, "none", "estimated")
+
+
+def test_an_impossible_shape_is_refused():
+    with pytest.raises(InputError, match="no card can hold"):
+        estimate_of(add, M=2**40, N=2**40)
 
 
 def test_a_tiny_kernel_is_bound_by_its_launch():

@@ -18,7 +18,7 @@ from tiledsl.errors import CheckError
 _NOISE = 0.02
 _FOLDS = 3
 _SETTLED = 1.25  # a constant that may still be wrong by a larger factor was not found by the microbenchmarks
-_CLEARLY_MORE = 1.3  # reads beside the copy add half its rate if it was capped, and a little if not: reads are cheaper
+_CLEARLY_MORE = 1.08
 
 # Launches are timed back to back, so whatever fits in L2 is there, and writes replace only their own earlier copies.
 _WARM = {
@@ -53,11 +53,7 @@ class Calibration:
     estimated_us: list[float]
     vector_copy_rate: float
     mixed_copy_rate: float
-
-    @property
-    def vector_cores_are_capped(self) -> bool:
-        """Whether a kernel without cube cores gets less than the chip's bandwidth."""
-        return self.mixed_copy_rate > _CLEARLY_MORE * self.vector_copy_rate
+    vector_cores_are_capped: bool
 
 
 def _priors(start: Costs) -> dict[str, Prior]:
@@ -108,5 +104,9 @@ def calibrate(benchmarks: Sequence[Microbenchmark], times: Sequence[float], orig
         benchmark.name: (load.census.counters.gm_read_bytes + load.census.counters.gm_write_bytes) / time / 1000
         for benchmark, load, time in zip(benchmarks, loads, times, strict=True)
     }
-    estimated = [price(load, costs.constants).time_us for load in loads]
-    return Calibration(costs, settled, estimated, rates[VECTOR_COPY], rates[MIXED_COPY])
+    priced = [price(load, costs.constants) for load in loads]
+    # The two copies have different shares of writes, which cost more than reads. DRAM's busy time allows for that.
+    use = {each.name: timing.dram_us / time for each, timing, time in zip(benchmarks, priced, times, strict=True)}
+    capped = use[MIXED_COPY] > _CLEARLY_MORE * use[VECTOR_COPY]
+    estimated = [timing.time_us for timing in priced]
+    return Calibration(costs, settled, estimated, rates[VECTOR_COPY], rates[MIXED_COPY], capped)
