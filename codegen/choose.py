@@ -68,7 +68,9 @@ def _shrink(seed: Schedule, error: CapacityError, partial: Schedule, knobs: Knob
     ranked = sorted(loops, key=lambda name: (name not in names, loops[name].granule, -tiles[name]))
     if not ranked:
         fewer = (seed.buffers or 1) - 1
-        return replace(seed, buffers=fewer) if fewer and partial.buffers is None else None
+        if fewer and partial.buffers is None:
+            return replace(seed, buffers=fewer)
+        return _below_granule(seed, partial) if error.space is core.Space.UB else None
     name, block = ranked[0], loops[ranked[0]].granule
     size = tiles[name] // 2 if knobs.products else int(tiles[name] / max(error.excess, 1.25))
     if not knobs.products and size >= block:  # as even a cut as that size allows
@@ -85,6 +87,15 @@ def _culprits(error: CapacityError, knobs: Knobs) -> set[str | None]:
     if error.space is core.Space.UB:
         return {*knobs.loops} - depths | results
     return results if error.space is core.Space.L0C else results | depths
+
+
+def _below_granule(seed: Schedule, partial: Schedule) -> Schedule | None:
+    """The last resort: halves the largest open tile, although that wastes lanes."""
+    open_tiles = {name: size for name, size in seed.tile.items() if name not in partial.tile and size > 1}
+    if not open_tiles:
+        return None
+    name = max(open_tiles, key=open_tiles.__getitem__)
+    return replace(seed, tile={**seed.tile, name: open_tiles[name] // 2})
 
 
 def _with_advice(

@@ -38,6 +38,14 @@ PARAMETERS = (
 )
 
 
+def test_the_default_schedule_goes_below_full_registers_if_it_must():
+    body = """
+        for m, n in td.tasks(M, N):
+            y[n, 2 * m] = x[m, n.pos // 2] + x[m, n.pos // 3] + x[m, n]
+    """
+    checked_run(snippet(body, "x: In[f32, M, N], y: InOut[f32, N, 2 * M]"), {"M": 70, "N": 70}, soc=A2)
+
+
 @pytest.mark.parametrize("soc", [A5, A2])
 @pytest.mark.parametrize("name", FOUND)
 def test_it_matches_the_eager_run(name, soc):
