@@ -67,11 +67,11 @@ def _batch_rows(start: _Start) -> Iterator[Schedule]:
 
 
 def _widen_n(start: _Start) -> Iterator[Schedule]:
-    return start.resized([product.n for product in start.knobs.products], (2, 4))
+    return start.resized([product.n for product in start.knobs.products], (1.25, 1.5, 2, 4))
 
 
 def _larger_m(start: _Start) -> Iterator[Schedule]:
-    return start.resized([product.m for product in start.knobs.products], (2, 4))
+    return start.resized([product.m for product in start.knobs.products], (1.25, 1.5, 2, 4))
 
 
 def _reuse(start: _Start) -> Iterator[Schedule]:
