@@ -127,14 +127,23 @@ class Kernel:
         return format_kernel(self._definition.parsed(self._dtypes(dtype, ())))
 
     def explain(
-        self, *tensors: Any, shape: Dims = None, dtype: object = None, arguments: Scalars = None
+        self, *tensors: Any, shape: Dims = None, dtype: object = None, arguments: Scalars = None, levers: bool = True
     ) -> Explanation:
         """The estimated time, what bounds it, the memory map and what to try next. Print it."""
         from tiledsl.codegen.cost import load_costs
         from tiledsl.codegen.explain import explain
+        from tiledsl.runtime.cann import find_cann
 
         problem = self._problem(tensors, shape, dtype, arguments)
-        return explain(problem, self._plan(problem)[0], load_costs(problem.chip, self._options.costs))
+        device, cann = choose_device(problem.chip, self._options.device), find_cann()
+        return explain(
+            problem,
+            self._plan(problem)[0],
+            load_costs(problem.chip, self._options.costs),
+            levers=levers,
+            card=str(device) if device.kind == "npu" else None,
+            cann=f"{cann.version or 'unknown version'} in {cann.root}" if cann else None,
+        )
 
     def export(
         self, *tensors: Any, shape: Dims = None, dtype: object = None, arguments: Scalars = None, **options: Any

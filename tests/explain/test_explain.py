@@ -8,6 +8,7 @@ import pytest
 from support import costing, probes
 from support.cli import tiledsl
 from support.costing import BIG_A5, time_of
+from support.fake_cann import FakeCann
 from support.lowering import A2, A5, problem_of
 from tiledsl.codegen.explain import explain
 from tiledsl.codegen.explain.html import Section, table
@@ -116,6 +117,12 @@ def test_the_command(tmp_path):
     assert facts["bound"] in ("mte2", "vector")
     assert "<svg" in (tmp_path / "report.html").read_text(encoding="utf-8")
     assert "Unverified" in tiledsl("explain", *target, "--no-levers").out
+
+
+def test_the_evidence_names_the_card_and_the_install(tmp_path, monkeypatch):
+    FakeCann(tmp_path / "cann", monkeypatch, A5)
+    evidence = costing.add.explain(shape={"M": 8, "N": 64}, levers=False).as_dict()["evidence"]
+    assert (evidence["card"], evidence["cann"], evidence["verified"]) == ("npu:0", f"9.1.0 in {tmp_path}/cann", False)
 
 
 def test_the_report_never_replaces_a_file_of_another_kind(tmp_path):

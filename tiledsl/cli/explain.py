@@ -22,21 +22,11 @@ def command(
     as_json: JsonFlag = False,
 ) -> None:
     """Estimate a kernel's time, show what bounds it, and say what to try next."""
-    from tiledsl.codegen.explain import explain
     from tiledsl.files import write_atomic
-    from tiledsl.runtime.cann import find_cann
 
     if html is not None and html.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"the report is a web page, and {html} is not named like one", "end its name with .html")
-    cann = find_cann()
-    explanation = explain(
-        target.problem(),
-        target.plan()[0],
-        target.costs,
-        levers=levers,
-        card=str(target.device) if target.device.kind == "npu" else None,
-        cann=f"{cann.version or 'unknown version'} in {cann.root}" if cann else None,
-    )
+    explanation = target.kernel.explain(shape=target.shape, arguments=target.arguments, levers=levers)
     if html is not None:
         write_atomic(html, explanation.html())
         note(f"wrote {html}")
