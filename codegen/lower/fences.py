@@ -25,14 +25,10 @@ class _Fencing:
     def __init__(self, program: core.Program) -> None:
         self._channels = {channel.name: channel.buffers for channel in program.channels}
         ringed = {name for names in self._channels.values() for name in names}
-        spans = {
+        self._spans = {
             name: range(place.address, place.address + place.buffer.slot_bytes)
             for name, place in program.placements.items()
             if place.buffer.space is core.Space.UB and name not in ringed
-        }
-        self._aliases = {name: [name] for name in ringed} | {
-            name: [other for other, theirs in spans.items() if mine.start < theirs.stop and theirs.start < mine.stop]
-            for name, mine in spans.items()
         }
 
     def body(self, body: core.Body, pending: _Pending) -> tuple[core.Body, _Pending]:
@@ -66,7 +62,10 @@ class _Fencing:
 
     def _clash(self, touched: set[tuple[str, bool]], pending: _Pending) -> bool:
         return any(
-            (other, True) in pending or (writes and (other, False) in pending)
-            for name, writes in touched
-            for other in self._aliases[name]
+            (writes or written) and self._overlap(name, other) for name, writes in touched for other, written in pending
         )
+
+    def _overlap(self, one: str, other: str) -> bool:
+        """A buffer of a channel has no span here: its channel keeps it apart from all others."""
+        mine, theirs = self._spans.get(one), self._spans.get(other)
+        return one == other or bool(mine and theirs and mine.start < theirs.stop and theirs.start < mine.stop)

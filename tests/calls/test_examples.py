@@ -10,7 +10,8 @@ from support.examples import EXAMPLES, copies
 from support.lowering import A2, problem_of, program_of
 from support.schedules import random_schedule
 from support.tracing import trace
-from tiledsl.errors import InputError, KernelError
+from tiledsl.codegen.choose import choose
+from tiledsl.errors import InputError, KernelError, ScheduleError
 from tiledsl.ir import core
 from tiledsl.ir.calls import RowByRow
 from tiledsl.schedule import Schedule
@@ -31,6 +32,11 @@ def test_every_shape(name, soc):
     dtype = rng.choice(example.dtypes)
     schedule, _ = random_schedule(problem_of(example.kernel, example.shapes[0], soc, T=dtype), rng)
     for shape in example.shapes:
+        problem = problem_of(example.kernel, shape, soc, T=dtype)
+        try:
+            choose(problem, schedule)
+        except ScheduleError:  # a wider head, or a row that now fits one tile, may need more UB
+            schedule, _ = random_schedule(problem, rng)
         run(name, shape, schedule, soc, dtype)
 
 
