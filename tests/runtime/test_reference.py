@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import tiledsl as td
 from support import sample_kernels as kernels
 from support.examples import EXAMPLES
 from tiledsl.errors import InputError
@@ -117,3 +118,21 @@ def test_a_gate_after_a_sum_does_not_magnify_its_noise():
     sums = np.random.default_rng(0).normal(0, 60, 50_000)
     expected, actual = ({"y": (z / (1 + np.exp(-z))).astype(np.float32)} for z in (sums, sums + 3e-5))
     assert compare(actual, expected, Tolerance(7e-5)).passed
+
+
+def test_a_softmax_of_long_dots_is_judged_by_the_error_of_its_logits():
+    @td.kernel
+    def router(x: td.In[td.f16, 300, 4096], w: td.In[td.f16, 64, 4096], p: td.Out[td.f32, 300, 64]):
+        e, k = td.whole(64), td.whole(4096)
+        for m in td.tasks(300):
+            logits = td.dot(x[m, k], w[e, k], over=k)
+            weights = td.exp(logits - td.max(logits, e))
+            p[m, e] = weights / td.sum(weights, e)
+
+    checked = reference(router)
+    x, w = (checked.case.arrays[name].astype(np.float32) for name in "xw")
+    logits = sum(np.outer(x[:, k], w[:, k]) for k in range(4096))  # in the cube's order
+    weights = np.exp(logits - logits.max(1, keepdims=True))
+    right = weights / weights.sum(1, keepdims=True)
+    assert checked.compare({"p": right}).passed
+    assert not checked.compare({"p": right * np.float32(1.002)}).passed

@@ -223,7 +223,7 @@ class Clear(Work):
 
 @dataclass(frozen=True, slots=True)
 class Mmad(Work):
-    """`acc = a @ b` where `first` holds, else `acc += a @ b`. Sizes are exact and at least 1; fractals may be ragged."""
+    """`acc = a @ b` where `first` holds, else `acc += a @ b`. Sizes are exact and at least 1, so may be ragged."""
 
     acc: Tile
     a: Tile

@@ -19,7 +19,7 @@ import ml_dtypes
 import numpy as np
 
 from tiledsl.dtypes import DType, f16, f32, i8, parse_dtype
-from tiledsl.ir import tile
+from tiledsl.ir import tile, tile_flow
 from tiledsl.runtime.inputs import poisoned
 from tiledsl.runtime.layout import Array
 
@@ -45,7 +45,7 @@ def tolerance_for(kernel: tile.Kernel, dims: Mapping[str, int]) -> Tolerance:
     stmts = list(tile.walk(kernel.body))
     extents = {name: axis.extent.evaluate(dims) for name, axis in tile.axes_of(kernel).items()}
     longest = max(_sum_lengths(kernel.body, extents, 1), default=0)
-    noise = _LEAST_NOISE + _SUM_NOISE * math.sqrt(longest)
+    noise = _LEAST_NOISE + _SUM_NOISE * math.sqrt(longest) + _epsilon(f32) * _exponent_depth(kernel, extents)
 
     used = {value.name for stmt in stmts for value in _float_operands(stmt)}
     rounded: set[str] = set()
@@ -61,6 +61,19 @@ def tolerance_for(kernel: tile.Kernel, dims: Mapping[str, int]) -> Tolerance:
             noise = max(noise, 2 * _epsilon(result.dtype))
     quantised = frozenset(s.tensor for s in stmts if isinstance(s, tile.Store) and s.value.name in rounded)
     return Tolerance(noise, quantised, sums=longest > 0)
+
+
+def _exponent_depth(kernel: tile.Kernel, extents: Mapping[str, int]) -> int:
+    """The length of the longest dot that reaches an exponential, which makes its absolute error a relative one.
+
+    A dot of n terms near 1 is about the root of n in size, and its rounding errors add up to that many steps.
+    """
+    stmts = list(tile.walk(kernel.body))
+    exponents = [stmt.args[0].name for stmt in stmts if isinstance(stmt, tile.Op) and stmt.op in ("exp", "sigmoid")]
+    sources = tile_flow.reachable(tile_flow.dependencies(kernel.body)[0], exponents)
+    return max(
+        (extents[dot.over] for dot in stmts if isinstance(dot, tile.Dot) and dot.result.name in sources), default=0
+    )
 
 
 def _sum_lengths(body: tile.Body, extents: Mapping[str, int], trips: int) -> Iterator[int]:
