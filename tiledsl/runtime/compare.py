@@ -25,6 +25,7 @@ from tiledsl.runtime.layout import Array
 
 _LEAST_NOISE = 2.0**-16  # a chain of some f32 operations and approximated functions
 _SUM_NOISE = 2.0**-20  # times the root of a sum's length: eight f32 steps
+_EXPONENT_NOISE = 2.0**-22  # times a dot's length: an f32 step for each of the two logits that a softmax subtracts
 _FLIPPED_SHARE = 0.01  # of quantised elements, which may round to the neighbouring value
 _FEW = 16  # fewer elements than this say little of their typical size
 _CHUNK = 1 << 20
@@ -45,7 +46,7 @@ def tolerance_for(kernel: tile.Kernel, dims: Mapping[str, int]) -> Tolerance:
     stmts = list(tile.walk(kernel.body))
     extents = {name: axis.extent.evaluate(dims) for name, axis in tile.axes_of(kernel).items()}
     longest = max(_sum_lengths(kernel.body, extents, 1), default=0)
-    noise = _LEAST_NOISE + _SUM_NOISE * math.sqrt(longest) + _epsilon(f32) * _exponent_depth(kernel, extents)
+    noise = _LEAST_NOISE + _SUM_NOISE * math.sqrt(longest) + _EXPONENT_NOISE * _exponent_depth(kernel, extents)
 
     used = {value.name for stmt in stmts for value in _float_operands(stmt)}
     rounded: set[str] = set()
