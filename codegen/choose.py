@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from tiledsl.codegen.knobs import Knobs, check, knobs_of
 from tiledsl.codegen.lower import lower
 from tiledsl.codegen.lower.homes import round_up
-from tiledsl.codegen.lower.memory import CapacityError
+from tiledsl.codegen.overflow import CapacityError
 from tiledsl.codegen.problem import Problem
 from tiledsl.codegen.seeds import complete, seeds
 from tiledsl.errors import ScheduleError
@@ -85,7 +85,7 @@ def _culprits(error: CapacityError, knobs: Knobs) -> set[str | None]:
     if error.knob:
         return {error.knob}
     if error.space is core.Space.UB:
-        return {*knobs.loops} - depths | results
+        return {name for shape in knobs.vector_shapes for name in shape}
     return results if error.space is core.Space.L0C else results | depths
 
 

@@ -13,7 +13,7 @@ from tiledsl.codegen.lower.cube import granule
 from tiledsl.codegen.lower.geometry import lane_axis
 from tiledsl.codegen.lower.homes import LANES, row_and_col
 from tiledsl.codegen.lower.layout import Layout, index_axes
-from tiledsl.codegen.lower.updates import splittable
+from tiledsl.codegen.lower.updates import splittable, why_not_split
 from tiledsl.codegen.problem import Problem
 from tiledsl.dtypes import DType
 from tiledsl.errors import ScheduleError
@@ -60,6 +60,7 @@ class Knobs:
     loops: Mapping[str, Loop]
     tasks: tuple[tuple[str, ...], ...]  # the knobs of each task loop
     shapes: tuple[tuple[str, ...], ...]  # the knobs of each kind of tile, rows first
+    vector_shapes: tuple[tuple[str, ...], ...]  # those that the vector cores compute on
     products: tuple[Product, ...]
     inner: Mapping[str, int]  # to the number that an L0 tile must be a multiple of
     cores: int
@@ -116,6 +117,7 @@ def knobs_of(problem: Problem) -> Knobs:
         loops=loops,
         tasks=tuple(tuple(axis.knob for axis in tasks.axes) for tasks in kernel.body),
         shapes=shapes,
+        vector_shapes=_unique(shape_of(stmt.result.axes) for stmt in statements if isinstance(stmt, tile.Op)),
         products=products,
         inner={name: loops[name].granule for p in products for name in (p.n, p.k) if name and name not in rows},
         cores=chip.cube_cores if products else chip.vector_cores,
@@ -189,13 +191,10 @@ def check(schedule: Schedule, knobs: Knobs, problem: Problem) -> None:
     _known("hoist", schedule.hoist or (), tiled, "an axis of a tile")
     _known("buffers", schedule.buffers_of, knobs.tensors, "a tensor that the kernel reads or writes")
     _known("l2", schedule.l2, knobs.tensors, "a tensor that the kernel reads or writes")
-    _known(
-        "split",
-        [name for name, parts in schedule.split.items() if parts > 1 or name not in knobs.loops],
-        knobs.split,
-        "a steps loop, directly in a task, that stores nothing and reads each carried value only in its own update "
-        "by +=, maximum, minimum or a combiner",
-    )
+    _known("split", schedule.split, knobs.loops, "a loop")
+    for name, parts in schedule.split.items():
+        if parts > 1 and name not in knobs.split:
+            raise why_not_split(problem.kernel, name)
     wishes = schedule.reuse or ()
     pairs = [f"{tensor} over {axis}" for tensor, axis in knobs.reuse]
     _known(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from math import isqrt
+from math import isqrt, prod
 
 from tiledsl.chips import Chip
 from tiledsl.codegen.knobs import Knobs
@@ -60,9 +60,7 @@ def _vector_tiles(knobs: Knobs, lanes: int) -> dict[str, int]:
         if loop.lanes and not any(len(shape) == 2 and shape[0] == name for shape in knobs.shapes):
             most = _WHOLE_ROW if loop.reduced and loop.extent <= _WHOLE_ROW else lanes
             turned = any(name in shape and knobs.loops[shape[0]].lanes for shape in knobs.shapes if len(shape) == 2)
-            tiles[name] = _fitted(
-                knobs, name, isqrt(lanes) if turned else most
-            )  # a transpose needs runs both ways
+            tiles[name] = _fitted(knobs, name, isqrt(lanes) if turned else most)  # a transpose needs runs both ways
     for name in knobs.tile:
         if name not in tiles:
             partners = [other for shape in knobs.shapes if name in shape for other in shape if other != name]
@@ -103,14 +101,29 @@ def _spread(tiles: Mapping[str, int], knobs: Knobs, partial: Schedule) -> dict[s
 
 def _fill_rounds(tiles: Mapping[str, int], knobs: Knobs, partial: Schedule) -> dict[str, int]:
     """Shrinks the tiles of task axes, rows first, until the last round of tasks has nearly one for every core."""
-    tiles, cores = dict(tiles), partial.cores or knobs.cores
-    for name in sorted(_open_task_axes(knobs, partial), key=lambda name: knobs.loops[name].granule):
-        loop, count, trips = knobs.loops[name], knobs.task_count(tiles), knobs.trips(name, tiles)
-        if count and (loop.granule == 1 or count < cores or count == trips):
-            size = -(-loop.extent // max(round_up(count, cores) * trips // count, 1))
-            least = 1 if loop.granule == 1 else _SMALLEST_CUBE_TILE if knobs.products else _SHORTEST_RUN
-            tiles[name] = min(tiles[name], _rounded(knobs, name, max(size, least)))
-    return tiles
+    filled, cores = dict(tiles), partial.cores or knobs.cores
+    for names in knobs.tasks:
+        open_names = (name for name in _open_task_axes(knobs, partial) if name in names)
+        for name in sorted(open_names, key=lambda name: knobs.loops[name].granule):
+            loop, trips = knobs.loops[name], knobs.trips(name, filled)
+            count = prod(knobs.trips(other, filled) for other in names)
+            if count and (loop.granule == 1 or count < cores or count == trips):
+                size = -(-loop.extent // max(round_up(count, cores) * trips // count, 1))
+                filled[name] = min(filled[name], _rounded(knobs, name, max(size, _smallest(knobs, name))))
+    for row, lane in (shape for shape in knobs.shapes if len(shape) == 2 and not knobs.products):
+        if row in knobs.tile and row not in (*knobs.fold, *partial.tile) and filled.get(lane, 0) < tiles.get(lane, 0):
+            filled[row] = _fitted(knobs, row, min(tiles[row] * tiles[lane] // filled[lane], _MOST_ROWS))
+    return filled
+
+
+def _smallest(knobs: Knobs, name: str) -> int:
+    """The least tile worth having. Rows that a task steps over may be narrow, as one transfer takes several."""
+    if knobs.loops[name].granule == 1:
+        return 1
+    if knobs.products:
+        return _SMALLEST_CUBE_TILE
+    stepped = any(shape[1:] == (name,) and shape[0] not in knobs.fold for shape in knobs.shapes)
+    return 2 * LANES if stepped else _SHORTEST_RUN
 
 
 def _split(tiles: Mapping[str, int], knobs: Knobs, partial: Schedule) -> Schedule | None:

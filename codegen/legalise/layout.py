@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from tiledsl.codegen.overflow import CapacityError
 from tiledsl.dtypes import bf16, bool_, f16
-from tiledsl.errors import ScheduleError
 from tiledsl.ir.expr import Expr
 from tiledsl.ir.registers import LANES
 from tiledsl.ir.vector import Access, Apply, Block, Fold, Iota, Node, Read, Splat, Write
@@ -71,9 +71,10 @@ def check_indices(access: Access, block: Block) -> None:
     """Gathers and scatters of elements under 32 bits have 16-bit indices."""
     buffer = access.buffer
     if buffer.dtype.size < 4 and buffer.rows * buffer.cols > _NARROW_INDICES:
-        raise ScheduleError(
+        raise CapacityError(
             f"the tile of {buffer.label} has {buffer.rows * buffer.cols:,} elements, "
             f"and a strided, shifted or transposed access to {buffer.dtype} reaches {_NARROW_INDICES:,}",
             "choose a smaller tile",
             block.span,
+            excess=buffer.rows * buffer.cols / _NARROW_INDICES,
         )

@@ -10,6 +10,7 @@ from tiledsl.codegen.lower.channels import multi_buffer
 from tiledsl.codegen.lower.context import Context, Phases
 from tiledsl.codegen.lower.fences import synchronise
 from tiledsl.codegen.lower.folding import fold, reuse
+from tiledsl.codegen.lower.forwarding import forward
 from tiledsl.codegen.lower.masks import apply_masks
 from tiledsl.codegen.lower.memory import allocate
 from tiledsl.codegen.lower.partition import partition
@@ -42,6 +43,7 @@ TILE_PASSES: tuple[Callable[[Phases, Context], Phases], ...] = (
     flatten,
     fold,
     apply_masks,
+    forward,
     simplify,
     hoist_invariants,
     partition,

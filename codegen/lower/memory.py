@@ -8,21 +8,13 @@ from dataclasses import dataclass, replace
 from tiledsl.chips import Chip
 from tiledsl.codegen.lower.context import Context
 from tiledsl.codegen.lower.homes import round_up
+from tiledsl.codegen.overflow import CapacityError
 from tiledsl.dtypes import i8
-from tiledsl.errors import ScheduleError
 from tiledsl.ir import core
 from tiledsl.ir import expr as ex
 from tiledsl.ir.core import Space
 
 ALIGNMENT = {Space.UB: 256, Space.L1: 512, Space.L0A: 512, Space.L0B: 512, Space.L0C: 1024, Space.GM: 512}
-
-
-class CapacityError(ScheduleError):
-    """The tiles do not fit in `space`; they are `excess` times too large. `knob` is set if only one is to blame."""
-
-    space: Space
-    excess: float
-    knob: str | None = None
 
 
 def capacity(chip: Chip, space: Space) -> float:
@@ -162,12 +154,12 @@ def _overflow(space: Space, top: int, regions: list[_Region], context: Context) 
         names = dict.fromkeys(buffer.label for buffer in region.offsets)
         sizes[" + ".join(names) + (f" ({region.slots} buffers)" if region.slots > 1 else "")] += region.size
     shares = ", ".join(f"{name} {size:,}" for name, size in sizes.most_common(8))
-    error = CapacityError(
+    return CapacityError(
         f"these tiles need {top:,} bytes of {space.name}, and {context.chip.name} has {room:,}: {shares}",
         "use smaller tiles or fewer buffers",
+        space=space,
+        excess=top / room,
     )
-    error.space, error.excess = space, top / room
-    return error
 
 
 def _with_relay(program: core.Program, size: int, context: Context) -> core.Program:

@@ -10,7 +10,7 @@ from tiledsl.codegen.lower.facts import at_least_zero
 from tiledsl.codegen.lower.geometry import Transfer, lane_axis, margins_of
 from tiledsl.codegen.lower.homes import LANES, Home, round_up, when
 from tiledsl.codegen.lower.layout import index_axes
-from tiledsl.codegen.lower.memory import CapacityError
+from tiledsl.codegen.overflow import CapacityError
 from tiledsl.ir import core, tile
 from tiledsl.ir import expr as ex
 from tiledsl.ir.expr import ONE, ZERO, Expr
@@ -166,10 +166,10 @@ class Route:
     def _check_rows(self, axis: str) -> None:
         if (size := self._tiles[axis].size) > MOST_ROWS:
             knob = self._context.axes[axis].knob
-            error = CapacityError(
+            raise CapacityError(
                 f"a tile of {self._access.tensor} has {size} rows along {knob}, and a transfer moves up to {MOST_ROWS}",
                 f"use 'tile {knob}={MOST_ROWS}' or less",
                 self._access.span,
+                excess=size / MOST_ROWS,
+                knob=knob,
             )
-            error.space, error.excess, error.knob = core.Space.UB, size / MOST_ROWS, knob
-            raise error

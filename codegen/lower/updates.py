@@ -7,9 +7,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tiledsl.codegen.lower import dataflow as flow
+from tiledsl.errors import ScheduleError
 from tiledsl.ir import tile
 from tiledsl.ir.tile import Body, Value
 
+_LEAVE_OUT = "leave out the split"
 _ASSOCIATIVE = {"add", "maximum", "minimum"}
 
 
@@ -42,22 +44,39 @@ class Updates:
 def splittable(tasks: tile.Tasks) -> Iterator[tuple[tile.Steps, Updates]]:
     """The loops of a task that may be divided among cores."""
     for at, loop in enumerate(tasks.body):
-        if not (isinstance(loop, tile.Steps) and loop.carries) or flow.written(loop.body):
-            continue
-        if isinstance(loop.start, Value) or isinstance(loop.stop, Value):
-            continue
-        # What precedes the loop runs in both task loops, its stores only in the second.
-        read = {stmt.tensor for stmt in tile.walk(tasks.body[: at + 1]) if isinstance(stmt, tile.Load)}
-        if read.isdisjoint(flow.written(tasks.body[:at])) and (updates := _updates(loop)):
-            yield loop, updates
+        if isinstance(loop, tile.Steps) and isinstance(found := _examine(loop, tasks.body[:at]), Updates):
+            yield loop, found
 
 
-def _updates(loop: tile.Steps) -> Updates | None:
+def why_not_split(kernel: tile.Kernel, knob: str) -> ScheduleError:
+    """The refusal for a knob none of whose loops is splittable."""
+    for tasks in kernel.body:
+        for at, loop in enumerate(tasks.body):
+            if isinstance(loop, tile.Steps) and loop.axis.knob == knob:
+                found = _examine(loop, tasks.body[:at])
+                if not isinstance(found, Updates):
+                    return ScheduleError(f"cannot split {knob}: {found[0]}", found[1], loop.span)
+    return ScheduleError(f"cannot split {knob}: it is not a steps loop directly in a task", _LEAVE_OUT)
+
+
+def _examine(loop: tile.Steps, before: Body) -> Updates | tuple[str, str]:
+    """How the loop updates what it carries; or what keeps it whole, and a fix."""
+    if stored := flow.written(loop.body):
+        return f"it stores to {min(stored)}", "make its axis a task axis, or store in a second loop"
+    if not loop.carries or isinstance(loop.start, Value) or isinstance(loop.stop, Value):
+        return "its bounds are a tile of data" if loop.carries else "it carries nothing", _LEAVE_OUT
+    # What precedes the loop runs in both task loops, its stores only in the second.
+    read = {stmt.tensor for stmt in tile.walk((*before, loop)) if isinstance(stmt, tile.Load)}
+    if both := read & flow.written(before):
+        return f"the task writes {min(both)} before it, and reads it too", "write it in an earlier task loop"
     uses = flow.use_counts((loop,))
     combined = tuple(_combinations((loop,), uses))
     taken = {carry for group in combined for carry in group.carries}
     simple = {carry.inner.name: _operation(carry, loop.body, uses) for carry in loop.carries if carry not in taken}
-    return Updates(simple, combined) if all(simple.values()) else None
+    if stuck := [name.rstrip("0123456789").removesuffix("_") or name for name, op in simple.items() if not op]:
+        cause = f"{' and '.join(stuck)} must be read only in an update by +=, td.maximum, td.minimum or a combiner"
+        return cause, "update values that depend on each other together, in one @td.combiner"
+    return Updates(simple, combined)
 
 
 def _combinations(loops: tuple[tile.Steps, ...], uses: Counter[str]) -> Iterator[Combined]:

@@ -12,6 +12,7 @@ from support.lowering import A2, A5, checked_run, program_of
 from support.probes import PROBES, SHAPE
 from tiledsl import In, InOut, Out, f16, f32, i32, i64
 from tiledsl.errors import InputError, KernelError, ScheduleError
+from tiledsl.schedule import Schedule
 
 M, N, K = td.dims("M N K")
 BIG = {"M": 8192, "N": 8192, "K": 8192}
@@ -26,7 +27,8 @@ BIG = {"M": 8192, "N": 8192, "K": 8192}
         ("rmsnorm", "cores 57", "has 56 vector cores"),
         ("rmsnorm", "buffers 4", "the most is 3"),
         ("rmsnorm", "l2 z=bypass", "use one of: x, w, y"),
-        ("add", "split n=2", "stores nothing"),
+        ("add", "split n=2", "not a steps loop directly in a task"),
+        ("add", "split q=2", "use one of: m, n"),
         ("add", "tile m=5000 n=1", "5000 rows along m.*4095"),
         ("matmul", "cores 29", "has 28 cube cores"),
         ("matmul", "inner k=24", "not a multiple of 16.*inner k=32"),
@@ -65,6 +67,19 @@ def test_a_vector_result_cannot_steer_the_cube():
 
     with pytest.raises(KernelError, match="cannot steer a dot"):
         program_of(routed, {"M": 8, "N": 64, "K": 64})
+
+
+def test_a_refused_split_names_what_is_in_the_way():
+    with pytest.raises(ScheduleError, match="cannot split j: top and den and acc must be read only") as refusal:
+        program_of(PROBES["windowed"], SHAPE, "split j=2")
+    assert "@td.combiner" in refusal.value.fix
+    with pytest.raises(ScheduleError, match="cannot split n: it stores to y"):
+        program_of(PROBES["running"], SHAPE, "split n=2")
+
+
+def test_the_default_schedule_gives_every_task_loop_all_the_cores():
+    program = program_of(EXAMPLES["rmsnorm_backward"].kernel, {"M": 4096, "N": 32768})
+    assert 32768 // Schedule.parse(program.schedule).tile["col"] >= 40
 
 
 def test_positions_past_i32_are_refused():

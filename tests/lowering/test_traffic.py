@@ -125,3 +125,18 @@ def test_causal_tasks_are_dealt_so_that_cores_finish_together():
     loads = [steps(program.sections["cube"], shape | {core.CORE: at, core.CORES: 28}) for at in range(28)]
     assert sum(loads) == 7 * 2 * (16 * 17 // 2)
     assert max(loads) <= 1.05 * min(loads)
+
+
+@pytest.mark.parametrize("soc", [A5, A2])
+def test_updates_in_place_move_each_element_once_each_way(soc):
+    @td.kernel
+    def momentum(p: td.InOut[td.f32, 1000], m: td.InOut[td.f32, 1000], g: td.In[td.f32, 1000]):
+        for n in td.tasks(1000):
+            m[n] = m[n] * 0.5 + g[n]
+            p[n] *= 0.25
+            p[n] -= m[n]
+
+    p, m, g = np.random.default_rng(0).standard_normal((3, 1000), np.float32)
+    run = trace(momentum.options(soc=soc, schedule="tile n=128; cores 2"), p.copy(), m.copy(), g)
+    assert (run.counters.gm_read_bytes, run.counters.gm_write_bytes) == (12_000, 8_000)
+    assert np.array_equal(run.result[0], p * 0.25 - (m * 0.5 + g))
