@@ -19,6 +19,8 @@ def parse_space(text: str) -> dict[str, list[Any]]:
     if len(text) > LENGTH_LIMIT:
         raise ScheduleError(f"the space is over {LENGTH_LIMIT:,} characters long", "list fewer values")
     text = re.sub(r"[ \t]*([=|])[ \t]*", r"\1", re.sub(r"#.*", "", unicodedata.normalize("NFKC", text)))
+    if re.search(r"\d,\s*\d", text):
+        raise ScheduleError("--space has numbers parted by a comma", "part them with `|`, as in 'tile m=1|2'")
     allowed: dict[str, list[Any]] = {}
     for statement in re.split(r"[;\r\n]", text):
         for single in _alternatives(statement.strip()):

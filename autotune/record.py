@@ -20,6 +20,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from tiledsl.autotune import winners
+from tiledsl.autotune.ownership import foreign, write_files
 from tiledsl.autotune.progress import progress_sections
 from tiledsl.autotune.result import Timed, Tuning, shape_text
 from tiledsl.autotune.workload import WorkloadTuning
@@ -32,7 +33,6 @@ from tiledsl.codegen.names import identifier
 from tiledsl.codegen.pypto import dispatch as pypto_dispatch
 from tiledsl.codegen.pypto.interface import operator_name
 from tiledsl.errors import InputError, KernelError
-from tiledsl.files import write_atomic
 from tiledsl.home import data_dir
 from tiledsl.runtime.cann import find_cann
 
@@ -48,13 +48,8 @@ def write_record(result: Tuning | WorkloadTuning, costs: Costs, root: Path) -> P
         for tuning in tunings:
             _write_round(tuning, costs, folder)
         if isinstance(result, WorkloadTuning):
-            _write_dispatch(result, folder / "dispatch")
+            _write_dispatch(result, folder)
     return folder
-
-
-def _write_all(folder: Path, files: Mapping[str, str]) -> None:
-    for name, text in files.items():
-        write_atomic(folder / name, text)
 
 
 def _json(data: Mapping[str, object]) -> str:
@@ -74,8 +69,9 @@ def _write_round(tuning: Tuning, costs: Costs, folder: Path) -> None:
     scopes = (each / "scope.json" for each in rounds.values())
     if not any(file.is_file() and file.read_bytes() == latest["scope.json"].encode() for file in scopes):
         own = _version_files(tuning, tuning.best) | {"trials.csv": _trials(tuning)}
-        _write_all(folder / f"round-{max(rounds, default=0) + 1:02}", own | latest)  # scope.json marks it whole
-    _write_all(folder, latest)
+        name = f"round-{max(rounds, default=0) + 1:02}"
+        write_files(folder, {f"{name}/{file}": text for file, text in (own | latest).items()})  # scope.json is last
+    write_files(folder, latest)
 
 
 def _version_files(tuning: Tuning, timed: Timed) -> dict[str, str]:
@@ -155,13 +151,13 @@ def _comparison(tuning: Tuning) -> Iterator[str]:
         yield from _table(["Change", time_heading, "Gain, of the baseline"], rows)
     slower = sum((trial.time_us or 0) > (verdict.default_us or float("inf")) for trial in tuning.history)
     yield "\n## What did not work\n"
-    yield f"{slower} of {tuning.trials} trials were slower than the baseline. `trials.csv` lists every candidate."
+    yield f"{slower} of {tuning.trials} trials were slower than the baseline. See the round's `trials.csv`."
     if failures := [[each.status, each.schedule, each.cause] for each in tuning.history if each.cause]:
         yield from _table(["Status", "Schedule", "Cause"], failures)
 
 
-def _write_dispatch(result: WorkloadTuning, folder: Path) -> None:
-    table = result.table
+def _write_dispatch(result: WorkloadTuning, root: Path) -> None:
+    table, folder = result.table, root / "dispatch"
     files = {f"ascendc/{_stem(program.name)}.asc": ascendc.emit(program) for program in table.variants}
     files[f"ascendc/{_stem(table.kernel.name)}_dispatch.cpp"] = ascendc_dispatch.emit(table)
     try:
@@ -169,8 +165,8 @@ def _write_dispatch(result: WorkloadTuning, folder: Path) -> None:
         files |= modules | {f"pypto/{operator_name(table.kernel.name)}_dispatch.py": pypto_dispatch.emit(table)}
     except (InputError, KernelError) as error:
         files["pypto/unavailable.txt"] = f"{error}\n"
-    _write_all(folder, files | {"table.txt": f"{result}\n", "table.json": _json(result.as_dict())})
-    ours = re.compile(r".*_v\d+\.(asc|py)|.*_dispatch\.py|unavailable\.txt")
+    files |= {"table.txt": f"{result}\n", "table.json": _json(result.as_dict())}
+    write_files(root, {f"dispatch/{name}": text for name, text in files.items()})
     for file in (*folder.glob("ascendc/*"), *folder.glob("pypto/*")):
-        if ours.fullmatch(file.name) and file.relative_to(folder).as_posix() not in files:
+        if file.is_file() and file.relative_to(folder).as_posix() not in files and not foreign(root, [file]):
             file.unlink()  # a variant of an earlier, longer table

@@ -41,6 +41,7 @@ class Tuning:
     stopped: str
     study: str
     space: str = field(repr=False)
+    not_stored: str | None = None  # why later calls will not use the winner
 
     @property
     def history(self) -> list[Trial]:
@@ -78,6 +79,8 @@ class Tuning:
             "trials": self.trials,
             "checked_shape": self.checked_shape,
             "verdict": self.verdict.remark,
+            "stored": self.not_stored is None,
+            "not_stored": self.not_stored,
             "stopped": self.stopped,
             "statuses": self.statuses,
             "failures": [{"schedule": each.schedule, "status": each.status, "cause": each.cause} for each in failures],
@@ -91,6 +94,7 @@ class Tuning:
             "best": str(self.best),
             "verdict": self.verdict.remark,
             "checked": "no" if checked is None else f"agrees with the eager run at {shape_text(checked)}",
+            "stored": f"no: {self.not_stored}" if self.not_stored else "yes: later calls at this shape use it",
             "search": f"{self.stopped} ({', '.join(f'{count} {name}' for name, count in self.statuses.items())})",
         }
         title = f"{problem.kernel.name} at {shape_text(problem.shape)} on {problem.chip.name}"

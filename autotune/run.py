@@ -10,6 +10,7 @@ from typing import Any
 
 from tiledsl.autotune import winners
 from tiledsl.autotune.checking import Oracle
+from tiledsl.autotune.ownership import REWRITTEN, refuse_foreign
 from tiledsl.autotune.result import Tuning
 from tiledsl.autotune.search import Progress
 from tiledsl.autotune.shapes import collect, listed_entries, read_shapes
@@ -75,3 +76,5 @@ def _refuse_early(oracle: Oracle, output: StrPath | None) -> None:
         existing = next(each for each in (Path(output).absolute(), *Path(output).absolute().parents) if each.exists())
         if not (existing.is_dir() and os.access(existing, os.W_OK)):
             raise InputError(f"cannot write the record under {existing}", "give -o a folder that you may write to")
+        folder = Path(output, signature_of(oracle.fn).name)
+        refuse_foreign(folder, (folder / name for name in REWRITTEN))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -96,6 +97,11 @@ def _csv_entries(path: StrPath, dims: Sequence[str], fixed: Mapping[str, int]) -
         if not columns:
             raise InputError(f"{path} has no column for any dim", f"name its columns {', '.join(dims)}")
         weight_at = table.find(*(name for name in WEIGHT_NAMES if not _dim_named(name, dims)))
+        lacking = [dim for dim in dims if dim not in dict(columns)] + list(WEIGHT_NAMES) * (weight_at is None)
+        for name in (name for name in table.header if not _dim_named(name, dims)):
+            if near := difflib.get_close_matches(column_key(name), list(map(column_key, lacking)), 1, 0.7):
+                fix = f"call it {near[0]} if that is what it holds, or else something less like it"
+                raise InputError(f"{path} has the column {name[:40]!r}, which would be ignored", fix)
         for line, cells in table.rows:
             if any(column_key(cell) in _TOTALS for cell in cells):
                 continue

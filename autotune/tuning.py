@@ -21,14 +21,14 @@ from tiledsl.autotune.finals import Finals, Verdict
 from tiledsl.autotune.ledger import Ledger, Trial
 from tiledsl.autotune.measure import CardMeasurer, Isolated, Measurer, ModelMeasurer
 from tiledsl.autotune.narrowing import parse_space
-from tiledsl.autotune.prior import Candidate, Prior, Rejection, appraise
+from tiledsl.autotune.prior import Candidate, Prior, Rejection
 from tiledsl.autotune.result import Timed, Tuning
 from tiledsl.autotune.sampler import Sampler
 from tiledsl.autotune.search import Budget, Progress, search
 from tiledsl.autotune.space import Knob, Point, Space, choices_of, schedule_of
 from tiledsl.autotune.storage import open_storage, shown, storage_url
 from tiledsl.codegen.choose import choose
-from tiledsl.codegen.cost import Costs, estimate, roofline
+from tiledsl.codegen.cost import Costs, estimate, load_costs, roofline
 from tiledsl.codegen.problem import Problem
 from tiledsl.errors import InputError, ScheduleError, ToolchainError
 from tiledsl.ir import core
@@ -136,31 +136,44 @@ def tune(
                 with contextlib.suppress(KeyError):
                     storage.delete_study(storage.get_study_id_from_name(first.study))
             ledger = Ledger(storage, first.study, space)
+            reused = sum(trial.counts and trial.status != "running" for trial in ledger.trials())
             stopped, rejections = first.run(progress) if len(each) == 1 else _share(workers, ledger, progress)
             trials = ledger.trials()
             verdict = _verdict(first, ledger, trials, None if on_card else oracle)
     kind = first.measurer.kind
     best = Timed(Schedule.parse(verdict.schedule), verdict.time_us, kind)
-    if verdict.checked_shape is not None:
-        verdict.remark += _store(problem, best, costs, settings.fresh)
+    objection = "it is not checked" if verdict.checked_shape is None else _objection(problem, best, settings.fresh)
+    if objection is None:
+        winners.store([winners.winner_of(problem, best.schedule, kind, best.time_us)])
+    if reused:
+        stopped += f"; {reused} trials come from earlier runs, which --fresh discards"
     baseline = Timed(space.schedule(default), verdict.default_us, kind)
     source = f"{first.study} in {shown(first.url)}"
-    return Tuning(problem, best, baseline, verdict, tuple(trials), tuple(rejections), stopped, source, str(space))
+    return Tuning(
+        problem, best, baseline, verdict, tuple(trials), tuple(rejections), stopped, source, str(space), objection
+    )
 
 
-def _store(problem: Problem, best: Timed, costs: Costs, always: bool) -> str:
-    """A short or narrow search must not displace the winner of a better one. If it would, this says so."""
-    new = winners.winner_of(problem, best.schedule, best.kind, best.time_us)
-    old = None if always else winners.rival_of(new)
-    if old is not None and old.schedule != new.schedule:
-        old_us = old.time_us
-        if old.kind == "estimated":  # the cost table may have changed
-            priced = appraise(problem, Schedule.parse(old.schedule, str(winners.path())), costs)
-            old_us = priced.estimate_us if isinstance(priced, Candidate) else None
-        if old_us and best.time_us and old_us < 0.99 * best.time_us:
-            return f"; not stored, since an earlier winner takes {old_us:.2f} us (--fresh replaces it)"
-    winners.store([new])
-    return ""
+def _objection(problem: Problem, best: Timed, fresh: bool) -> str | None:
+    """Why calls should not use this winner: a short, narrow or what-if search must not make them slower."""
+    old = None if fresh else winners.rival_of(winners.winner_of(problem, best.schedule, best.kind, best.time_us))
+    earlier = "an earlier winner, which --fresh would replace,"
+    ours, rivals = best.time_us, {earlier: old.time_us if old else None}
+    if best.kind == "estimated":
+        own_table = load_costs(problem.chip)
+
+        def priced(schedule: Schedule) -> float | None:
+            try:
+                return estimate(choose(problem, schedule, own_table)[1], problem, own_table).time_us
+            except ScheduleError:
+                return None
+
+        ours, rivals = priced(best.schedule), {"the unconstrained default": priced(Schedule())}
+        rivals[earlier] = priced(Schedule.parse(old.schedule, str(winners.path()))) if old else None
+    for name, time_us in rivals.items():
+        if time_us and ours and time_us < 0.99 * ours:
+            return f"{name} takes {time_us:.2f} us and this {ours:.2f} us, {best.kind}"
+    return None
 
 
 def make_space(problem: Problem, pinned: Schedule, narrowing: str, costs: Costs) -> tuple[Space, Point]:
@@ -296,7 +309,7 @@ def _verdict(worker: Worker, ledger: Ledger, trials: list[Trial], oracle: Oracle
         except CompileError:
             raise
         except ToolchainError as error:
-            unchecked.append(f"; NOT CHECKED, and so not stored: {error}")
+            unchecked.append(f"; NOT CHECKED: {error}")
             return None
 
     with guarded(worker.measurer, worker.timeout) as measurer:

@@ -109,6 +109,8 @@ class WorkloadTuning:
             lines.append(f"  {shape:{width}} {each.weight:8g} {times}  {each.variant}{unchecked}")
         lines.append(f"  {'weighted mean':{width}} {'':8} " + " ".join(_cell(self.mean_us(each)) for each in columns))
         lines += [f"variant {variant} when {when}:\n  {schedule}" for when, variant, schedule in self.rows()]
+        for tuning in (each.tuning for each in self.shapes if each.tuning.not_stored):
+            lines.append(f"not stored, nor is the table: at {shape_text(tuning.problem.shape)}, {tuning.not_stored}")
         return "\n".join(lines)
 
 
@@ -137,7 +139,7 @@ def tune_workload(
     hull = {dim: (min(shape[dim] for shape in shapes), max(shape[dim] for shape in shapes)) for dim in shapes[0]}
     boxes = list(_divide(list(zip(shapes, picks, strict=True)), hull))
     first = tunings[0]
-    if all(each.checked_shape is not None for each in tunings):
+    if not any(each.not_stored for each in tunings):
         winners.store(
             winners.winner_of(first.problem, tunings[source].best.schedule, first.best.kind, None, box)
             for box, source in boxes

@@ -20,7 +20,7 @@ from tiledsl.autotune.prior import Prior
 from tiledsl.autotune.space import choices_of, schedule_of
 from tiledsl.autotune.tuning import make_space
 from tiledsl.codegen.choose import choose
-from tiledsl.codegen.cost import load_costs
+from tiledsl.codegen.cost import load_costs, roofline
 from tiledsl.errors import InputError
 from tiledsl.runtime.executable import admits
 from tiledsl.schedule import Order, Schedule
@@ -49,6 +49,8 @@ def test_the_command_from_end_to_end(tmp_path, tiledsl_home):
     assert (again["trials"], again["best"]) == (6, result["best"]) and not (folder / "round-02").exists()
     study = optuna.load_study(study_name=None, storage=f"sqlite:///{tiledsl_home}/studies.db")
     assert len(study.trials) == 6 and "tile m" in study.best_params
+    assert "stored winner" in tiledsl("compile", *command[1:4]).err
+    assert result["default"]["schedule"] in tiledsl("compile", *command[1:4], "--schedule", "").out
     assert trace(row_sums, np.ones((70, 1000), np.float16)).program.schedule == result["best"]["schedule"]
 
 
@@ -80,10 +82,26 @@ def test_a_wrong_model_does_not_trap_the_search():
 
 
 def test_it_stops_at_the_roof_unless_told_how_many_trials():
-    kernel, shape = only_tiles(add), {"N": 100_000_000}
-    result = kernel.tune(shape=shape, space="tile n=2048|3072|4096|6144|8192; cores 48|52|56")
-    assert "attainable roof" in result.stopped and result.trials < 15
-    assert kernel.tune(shape=shape, space="tile n=2048|3072|4096|6144|8192; cores 48|52|56", trials=12).trials == 12
+    shape = {"N": 100_000_000}
+    roof_us = roofline(problem_of(add, shape)).attainable.time_us
+    options = {
+        "shape": shape,
+        "space": "tile n=2048|3072|4096|6144; cores 48|52|56",
+        "measurer": Timer(lambda _: 1.02 * roof_us),
+    }
+    result = only_tiles(add).tune(**options)
+    assert "attainable roof" in result.stopped and result.trials == 8
+    result = only_tiles(add).tune(**options, trials=10)
+    assert result.trials == 10 and "8 trials come from earlier runs" in result.stopped
+
+
+def test_a_record_never_overwrites_peoples_own_files(tmp_path):
+    notes = tmp_path / "add" / "comparison.md"
+    add.tune(shape={"N": 1024}, trials=1, output=tmp_path)
+    notes.write_text("mine")
+    with pytest.raises(InputError, match=r"would overwrite .*comparison\.md"):
+        add.tune(shape={"N": 2048}, trials=1, output=tmp_path)
+    assert notes.read_text() == "mine"
 
 
 def test_a_time_budget():
@@ -98,8 +116,13 @@ def test_a_neighbours_winner_is_tried_second():
     assert result.history[1].schedule.startswith("tile n=256;")
 
 
-def test_the_roofline_prunes_without_lowering():
-    result = only_tiles(add).tune(shape={"N": 50_000_000}, space="tile n=4096; cores 1|56", trials=5)
+def test_the_roofline_prunes_without_lowering(tmp_path):
+    fast = {"dram_bandwidth": 8000, "l2_bandwidth": 16000}  # so that one core is far behind, whatever is fitted
+    costs = tmp_path / "costs.json"
+    costs.write_text(json.dumps({"format": "tiledsl-costs", "version": 1, "arch": 3510, "constants": fast}))
+    result = (
+        only_tiles(add).options(costs=costs).tune(shape={"N": 50_000_000}, space="tile n=4096; cores 1|56", trials=5)
+    )
     assert result.statuses == {"ok": 1, "pruned": 1}
 
 
@@ -131,6 +154,7 @@ def test_the_space_holds_every_statement():
         ({"trails": 5}, "did you mean `trials`"),
         ({"space": "tile q=1|2"}, "names q"),
         ({"space": "tile n=1000000|2000000"}, "no schedule in the space is legal"),
+        ({"space": "tile n=64,128"}, r"part them with `\|`"),
         ({"space": "buffers 1|3"}, "in both"),
         ({"shape": {"N": 0}}, "no work"),
         ({"cold": True}, "none is in use"),

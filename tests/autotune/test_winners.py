@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 
 from support.lowering import A2, problem_of
-from support.tuning import add, add_in_place, row_sums
+from support.tuning import Timer, add, add_in_place, row_sums
 from tiledsl.autotune import winners
 from tiledsl.codegen.choose import choose
 from tiledsl.errors import InputError, Span
@@ -68,10 +68,16 @@ def test_a_complete_schedule_gains_no_split_on_its_way_back():
     assert choose(problem, unsplit)[0] == unsplit
 
 
+@pytest.mark.parametrize("fresh", [False, True])
+def test_an_estimated_winner_slower_than_the_default_is_not_stored(fresh):
+    result = add.options(schedule="cores 2").tune(shape={"N": 3_000_000}, trials=1, fresh=fresh)
+    assert "no: the unconstrained default takes" in str(result) and winners.lookup(result.problem) is None
+
+
 def test_a_narrow_search_does_not_displace_a_faster_winner():
-    options = {"shape": {"N": 300_000}, "trials": 1}
+    options = {"shape": {"N": 300_000}, "trials": 1, "measurer": Timer(lambda each: 1e6 / each.schedule.tile["n"])}
     fast = add.tune(**options)
-    assert "not stored" in add.tune(**options, space="tile n=64").verdict.remark
+    assert "an earlier winner" in add.tune(**options, space="tile n=64").not_stored
     assert winners.lookup(fast.problem) == fast.best.schedule
     add.tune(**options, space="tile n=64", fresh=True)
     assert winners.lookup(fast.problem).tile == {"n": 64}

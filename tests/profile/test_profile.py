@@ -130,7 +130,7 @@ def test_bad_rows(tmp_path, durations, message):
 
 def test_measured_beside_estimated(tmp_path):
     summary(tmp_path / "op_summary_1.csv", [10.0], name="row_sums_kernel_0", shape="80,4096")
-    summary(tmp_path / "op_summary_2.csv", [99.0], name="Fill")
+    summary(tmp_path / "op_summary_2.csv", [99.0], name="add_kernel", shape="7")
     command = "profile", str(tmp_path), "--kernel", f"{tuning.__file__}:row_sums", "--shape"
     times = tiledsl(*command, "M=80,N=4096", "--soc", "910B2", "--json").json["model"]["times_us"]
     explained = tuning.row_sums.options(soc="910B2").explain(shape={"M": 80, "N": 4096})
@@ -138,6 +138,10 @@ def test_measured_beside_estimated(tmp_path):
     assert times["aiv_mte2"]["measured"] == pytest.approx(0.91 * 9.5) and times["aiv_mte3"]["measured"] is None
     assert "aiv_vec" in tiledsl(*command, "M=80,N=4096", "--soc", "910B2").out
     assert "--shape that was profiled" in tiledsl(*command, "M=8,N=4096", "--soc", "910B2").err
+    assert (
+        "--dtype that was profiled"
+        in tiledsl(*command[:3], f"{tuning.__file__}:add", "--shape", "N=7", "--soc", "910B2").err
+    )
     assert "clock of 1800 MHz" in tiledsl(*command, "M=80,N=4096").err
 
 

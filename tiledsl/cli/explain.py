@@ -26,6 +26,7 @@ def command(
 
     if html is not None and html.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"the report is a web page, and {html} is not named like one", "end its name with .html")
+    target.note_stored_winner()
     explanation = target.kernel.explain(shape=target.shape, arguments=target.arguments, levers=levers)
     if html is not None:
         write_atomic(html, explanation.html())

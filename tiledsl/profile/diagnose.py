@@ -19,7 +19,7 @@ SEVERE_STALLS = 0.15
 _PIPE_NAMES = {"mac": "cube", "vec": "vector"}
 _EXPERIMENTS = {
     "mte2": "Read less, or in longer runs: transfers of 16 KB or more on 512-byte boundaries, and reuse kept on chip.",
-    "cube": "The cube is the limit: skip masked tiles, avoid padded fractals, or use a narrower dtype.",
+    "cube": "Cut cube work: skip masked tiles, avoid padded fractals, or use a narrower dtype.",
     "vector": "Cut vector work: hoist masks out of full registers, and keep chains of operations in registers.",
     "fixpipe": "Write results out less often: finish K in L0C, and align output rows to 512 bytes.",
     "mte3": "Write less, or in longer runs: wider tiles, several rows a transfer, or fusion with the next kernel.",
@@ -102,7 +102,8 @@ def _for_bound(bound: str, pipes: Mapping[str, float]) -> Iterator[str]:
     else:
         for pipe in ("cube", "vector"):
             if pipes.get(pipe, 0) > pipes[bound]:
-                yield f"{_EXPERIMENTS[pipe]} ({pipe} is busier than {bound}: {pipes[pipe]:.0%} to {pipes[bound]:.0%}.)"
+                why = f"The rule names {bound} first, but {pipe} is busier ({pipes[pipe]:.0%} to {pipes[bound]:.0%})."
+                yield f"{why} {_EXPERIMENTS[pipe]}"
         yield _EXPERIMENTS[bound]
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from tiledsl.codegen.cost import Estimate
 from tiledsl.codegen.names import identifier
 from tiledsl.codegen.problem import Problem
+from tiledsl.dtypes import parse_dtype
 from tiledsl.errors import InputError
 from tiledsl.profile.compare import same_clock
 from tiledsl.profile.diagnose import diagnose
@@ -45,15 +46,16 @@ class Versus:
 
 
 def versus(profile: Profile, problem: Problem, schedule: str, estimate: Estimate) -> Versus:
-    """Refuses a profile that shows another shape or another clock."""
+    """Refuses a profile that shows another shape, dtype or clock."""
     kernel = _find(profile, problem)
     metrics, chip, notes = kernel.metrics, problem.chip, []
     clock = metrics.get("clock_mhz")
     if clock and not (same_clock(clock, chip.cube_mhz) or same_clock(clock, chip.vector_mhz)):
         cause = f"the profile shows a clock of {clock:.0f} MHz, and {chip.name} has {chip.cube_mhz}"
         raise InputError(cause, "name the chip that was profiled with --soc")
+    _check_dtypes(kernel, problem)
     if not kernel.identity.shapes:
-        notes.append("the export has no shapes, so --shape could not be checked")
+        notes.append("the export has no shapes, so --shape and --dtype could not be checked")
     if kernel.identity.blocks not in (0, estimate.blocks):
         notes.append(
             f"it ran {kernel.identity.blocks} blocks and this schedule has {estimate.blocks}: check --schedule"
@@ -63,6 +65,17 @@ def versus(profile: Profile, problem: Problem, schedule: str, estimate: Estimate
         ratio, side_us = metrics.get(f"{pipe}_ratio"), metrics.get(f"{pipe[:3]}_time")
         rows[pipe] = None if ratio is None or side_us is None else ratio * side_us, estimated
     return Versus(kernel, schedule, estimate, rows, tuple(notes))
+
+
+def _check_dtypes(kernel: KernelProfile, problem: Problem) -> None:
+    ours = {tensor.dtype for tensor in problem.kernel.tensors if tensor.role in ("in", "inout")}
+    try:
+        theirs = {parse_dtype(name.removeprefix("DT_")) for name in kernel.identity.dtypes.split(";")}
+    except InputError:  # the export has no dtypes, or one that the language lacks
+        return
+    if not ours <= theirs:
+        cause = f"the profile has inputs of {kernel.identity.dtypes}, and the kernel of {sorted(map(str, ours))}"
+        raise InputError(cause, "give the --dtype that was profiled")
 
 
 def _find(profile: Profile, problem: Problem) -> KernelProfile:
