@@ -122,7 +122,8 @@ def _allowed_schedule(
         schedule, program = choose(problem, plain, costs)
     if scratch := [tensor.name for tensor in program.tensors if tensor.role == "scratch"]:
         notes.append(f"the wrapper allocates the workspace {', '.join(scratch)}, but Gym's review allows only outputs")
-    return schedule, program
+    schedule = replace(schedule, split={}, l2={}, unroll=None)  # left out, they mean the same
+    return schedule, replace(program, schedule=str(schedule))
 
 
 def _parse(program: core.Program, notes: list[str]) -> bool:

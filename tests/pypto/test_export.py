@@ -171,7 +171,7 @@ def test_the_stored_winner_is_used(tmp_path):
 
 def test_a_schedule_with_a_workspace_is_replaced_and_it_is_said(tmp_path):
     done = export(kernels.product, tmp_path, SHAPE, "tile k=16; split k=3; l2 a=bypass")
-    assert done.schedule.split == {"k": 1} and done.files[0].read_text().count("torch.empty(") == 1
+    assert not done.schedule.split and done.files[0].read_text().count("torch.empty(") == 1
     assert "'split k=3' is left out" in done.notes[0] and "l2 and unroll" in done.notes[1]
     assert done.notes[0] in done.files[1].read_text()
 
