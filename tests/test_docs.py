@@ -1,7 +1,7 @@
 """The manual's code runs, and its links lead somewhere.
 
 Blocks marked `python` and `sh` run in order, a page at a time. A `python` block that starts with `# NAME.py` is saved
-under that name instead. What needs a card, a server or minutes is marked `py` or `console`.
+under that name instead. What needs a card, a server or minutes is marked `py`, `bash` or `console`.
 """
 
 import os

@@ -2,6 +2,7 @@
 
 import importlib
 import sys
+import types
 
 import ml_dtypes
 import numpy as np
@@ -18,10 +19,10 @@ BATCH, PROMPT, DECODED = 2, 37, 2
 
 @pytest.fixture(scope="module")
 def decoder():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.syspath_prepend(FOLDER.parent)
-        patch.delitem(sys.modules, "examples", raising=False)
-        yield importlib.import_module("examples.decoder.layer")
+    """Imported under a name of its own, since the tests have modules that are called `examples` too."""
+    package = sys.modules["tiledsl_examples"] = types.ModuleType("tiledsl_examples")
+    package.__path__ = [str(FOLDER)]
+    return importlib.import_module("tiledsl_examples.decoder.layer")
 
 
 @pytest.fixture(scope="module")
