@@ -62,7 +62,7 @@ class Cases:
         return [
             Case("target", self.problem.shape),
             Case("aligned", self.shape(tails=(), whole=1)),
-            Case("one_tail", self.shape(tails=tiled[:1], whole=1)),
+            Case("one_tail", self.shape(tails=tiled[:1], whole=1, nearly_full=True)),
             Case("two_tails", self.shape(tails=tiled, whole=1)),
             Case("several_tiles", self.crowded(self.shape(tails=tiled, whole=2))),
         ]
@@ -77,7 +77,7 @@ class Cases:
     def first_allowed(self, shape: Mapping[str, int], dim: str, sizes: Iterable[int]) -> Mapping[str, int]:
         return next((changed for size in sizes if self.allows(changed := {**shape, dim: size})), shape)
 
-    def shape(self, tails: Sequence[str], whole: int) -> Mapping[str, int]:
+    def shape(self, tails: Sequence[str], whole: int, nearly_full: bool = False) -> Mapping[str, int]:
         """`whole` tiles of each dim, and part of another in `tails`; fewer where a guard demands it."""
         shape = self.problem.shape
         for dim in self.free:
@@ -87,7 +87,7 @@ class Cases:
             elif size == 1:
                 sizes = [count for count in (_FEW, 2 * _FEW, 4 * _FEW) if count < shape[dim]]
             elif dim in tails:
-                part = min(size // 2 | 1, size - 1)
+                part = size - 1 if nearly_full else min(size // 2 | 1, max(size - 2, 1))
                 sizes = [tiles * size + part for tiles in range(whole, -1, -1)] + [shape[dim] - 1]
             else:
                 sizes = [tiles * size for tiles in range(whole, 0, -1)]

@@ -63,6 +63,8 @@ def export(
     schedule, program = _allowed_schedule(problem, schedule, costs, notes)
     predicted = estimate(program, problem, costs)
     operator = Operator(problem, schedule, program, predicted, scalars, reference, notes)
+    if reference is not None:
+        operator.check_own_reference()
     rendered = operator.repo_files(model) if layout == "repo" else operator.custom_files()
     files = {Path(gym, path): text for path, text in rendered.items()}
     # Gym's orchestrator owns its state file once it exists.

@@ -20,6 +20,7 @@ from tiledsl.codegen.problem import Problem
 from tiledsl.codegen.pypto.interface import Interface
 from tiledsl.codegen.pypto.module import build
 from tiledsl.codegen.pypto.text import Lines, number, printable, torch_dtype
+from tiledsl.errors import CheckError, InputError
 from tiledsl.ir import core, tile
 from tiledsl.schedule import Schedule
 
@@ -83,6 +84,32 @@ class Operator:
             ".orchestrator_state.json": _json(state) + "\n",
         }
         return {Path("custom", self.op, name): text for name, text in files.items()}
+
+    def check_own_reference(self) -> None:
+        """Runs the user's reference, as it will be exported, against the kernel's definition on one small case."""
+        try:
+            import torch
+        except ImportError:
+            self.notes.append("the reference was not compared with the kernel, since torch is not installed")
+            return
+        case = next(case for case in self.cases if case.name == "two_tails")
+        ours: dict[str, Any] = {"torch": torch}
+        theirs = dict(ours)
+        definition = Reference(self.kernel).function("definition", "", wide=False)
+        exec("\n\n".join((self.render("precision_compare.py"), self.inputs.function(), definition)), ours)
+        scalars = {self.interface.names.of(name): value for name, value in self.scalars.items()}
+        with torch.random.fork_rng(devices=[]):
+            inputs = eval(f"_make_inputs('cpu', {', '.join(self.inputs.arguments(case))})", ours)
+        expected = ours["definition"](*inputs, **scalars)
+        try:
+            exec(self.reference("golden", wide=True), theirs)
+            passed, summary = ours["check_precision"](expected, theirs[f"{self.op}_golden"](*inputs, **scalars))
+        except Exception as error:
+            cause = f"the reference raised {type(error).__name__} at {self.dims(case)}: {error}"
+            raise InputError(cause, "make it return what the kernel writes, from CPU tensors") from None
+        if not passed:
+            cause = f"the reference and the kernel disagree at {self.dims(case)}: {summary}"
+            raise CheckError(cause, "mend whichever is wrong; the exported tests would fail as they are")
 
     def render(self, template: str, **values: Any) -> str:
         import jinja2

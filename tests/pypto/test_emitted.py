@@ -79,7 +79,7 @@ def test_every_operation_has_a_torch_form():
 
 @pytest.mark.parametrize("dtype", [f16, bf16, f32, f8e4m3], ids=str)
 def test_matmul_with_tails_and_an_accumulator_in_strips(dtype):
-    schedule = "tile m=32 n=96 k=64; inner k=32 n=64; cores 2"
+    schedule = "tile m=64 n=96 k=64; inner m=32 k=32 n=64; cores 2"
     assert "n_sub" in emitted(kernels.product, SHAPE, schedule, C=dtype).check().source
 
 
@@ -87,7 +87,9 @@ def test_a_tensor_that_is_read_plain_and_transposed_has_two_views():
     assert "a_t = pl.make_tensor(" in emitted(kernels.gram, SHAPE).check().source
 
 
-@pytest.mark.parametrize("schedule", ["cores 1", "tile m=16 n=64 k=32; inner n=32; cores 2; buffers 3"])
+@pytest.mark.parametrize(
+    "schedule", ["cores 1", "tile m=16 n=64 k=32; inner n=32; cores 2; buffers 3", "tile m=32; inner m=16"]
+)
 def test_an_operand_that_an_index_from_data_misses_is_zero(schedule):
     which = np.array([1, -1, 0], np.int32)
     assert "pl.expands(" in emitted(kernels.chosen_weights, SHAPE, schedule, given={"which": which}).check().source

@@ -16,7 +16,7 @@ from tiledsl.autotune import winners
 from tiledsl.cli.loading import load_kernel
 from tiledsl.codegen.choose import choose
 from tiledsl.codegen.gym import writing
-from tiledsl.errors import InputError
+from tiledsl.errors import CheckError, InputError
 from tiledsl.schedule import Schedule
 
 torch = pytest.importorskip("torch")
@@ -129,6 +129,7 @@ def test_the_cases_have_tails_and_several_tiles_for_a_core(tmp_path):
     shapes = {case["name"]: case["input_shapes"]["x"] for case in contract_of(done)["p0_cases"]}
     tails = {name: (rows % 4 > 0) + (cols % 64 > 0) for name, (rows, cols) in shapes.items()}
     assert tails == {"target": 0, "aligned": 0, "one_tail": 1, "two_tails": 2, "several_tiles": 2}
+    assert shapes["one_tail"][1] != shapes["two_tails"][1]
     rows, cols = shapes["several_tiles"]
     assert -(-rows // 4) * -(-cols // 64) > 20
 
@@ -203,6 +204,9 @@ def wrong(x, factor):
 def impure(x, factor):
     return unused()
 
+def broken(x, factor):
+    return x @ x
+
 def short(x):
     return x
 """
@@ -218,8 +222,9 @@ def test_the_users_own_reference_is_copied_with_what_it_needs(layout, tmp_path):
     golden = next(path for path in done.files if path.name == "scaled_golden.py").read_text()
     assert "def unit(x):" in golden and "unused" not in golden
     assert run_tests(done, "target")
-    with pytest.raises(AssertionError, match="within tolerance"):
-        run_tests(export(kernels.scaled, tmp_path / "other", layout=layout, reference=mine.wrong))
+    with pytest.raises(CheckError, match="the reference and the kernel disagree"):
+        export(kernels.scaled, tmp_path / "other", layout=layout, reference=mine.wrong)
+    assert not (tmp_path / "other").exists()
 
 
 @pytest.mark.parametrize(
@@ -227,6 +232,7 @@ def test_the_users_own_reference_is_copied_with_what_it_needs(layout, tmp_path):
     [
         (("--reference", "{folder}/mine.py:impure"), "needs tiledsl, which a reference in PyPTO-Gym may not import"),
         (("--reference", "{folder}/mine.py:short"), "give it the parameters (x, factor)"),
+        (("--reference", "{folder}/mine.py:broken"), "the reference raised RuntimeError at M="),
         (("--reference", "absent"), "has no function absent"),
         (("--layout", "flat"), "use repo or custom"),
         (("--model", "../outside"), "cannot name a Python package"),
