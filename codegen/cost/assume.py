@@ -1,13 +1,16 @@
 """Removes the influence of data from a program, by assuming the most work that the data could ask for.
 
-A fetched scalar may have any value. Each name that depends on one gets a lower and an upper bound; loops and sizes
-take the bound that makes them longest, and an undecided `If` its heavier branch.
+An offset that cuts a dim into segments gets the value that cuts it evenly, as the segments' total is fixed.
+Any other fetched scalar may have any value. Each name that depends on one gets a lower and an upper bound;
+loops and sizes take the bound that makes them longest, and an undecided `If` its heavier branch.
 """
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 
+from tiledsl.codegen.cost.offsets import Offsets
 from tiledsl.ir import core
 from tiledsl.ir.expr import ONE, ZERO, Atom, Expr, apply, const, maximum, minimum, select, sym
 
@@ -82,12 +85,21 @@ def _capacity(move: core.Move) -> tuple[int, int]:
     return buffer.rows, buffer.cols
 
 
-def _without_data(body: core.Body, outer: frozenset[str]) -> core.Body:
+def _even_value(fetch: core.Fetch, offsets: Mapping[str, Offsets]) -> Expr | None:
+    source = fetch.source
+    if isinstance(source, core.Window) and source.tensor.name in offsets:
+        return select(fetch.when, offsets[source.tensor.name].at(source.origin), 0)
+    return None
+
+
+def _without_data(body: core.Body, outer: frozenset[str], offsets: Mapping[str, Offsets]) -> core.Body:
     unknowns = _Unknowns(outer)
     result: list[core.Stmt] = []
     for stmt in body:
         known = frozenset(unknowns.names)
         match stmt:
+            case core.Fetch() if (even := _even_value(stmt, offsets)) and known.isdisjoint(even.symbols()):
+                result += [stmt, core.Let(stmt.name, even)]
             case core.Fetch():
                 result += [stmt, *unknowns.define(stmt.name, (const(-_FAR), const(_FAR)))]
             case core.Let(name, value) if not known.isdisjoint(value.symbols()):
@@ -95,11 +107,12 @@ def _without_data(body: core.Body, outer: frozenset[str]) -> core.Body:
             case core.Loop():
                 start, stop = unknowns.bounds(stmt.start)[0], unknowns.bounds(stmt.stop)[1]
                 start = start if start == stmt.start else maximum(start, 0)
-                result.append(replace(stmt, start=start, stop=stop, body=_without_data(stmt.body, known)))
+                result.append(replace(stmt, start=start, stop=stop, body=_without_data(stmt.body, known, offsets)))
             case core.If():
                 surely, maybe = unknowns.bounds(stmt.condition)
                 condition = maybe if _heaviness(stmt.then) >= _heaviness(stmt.otherwise) else surely
-                result.append(core.If(condition, _without_data(stmt.then, known), _without_data(stmt.otherwise, known)))
+                then, otherwise = (_without_data(branch, known, offsets) for branch in (stmt.then, stmt.otherwise))
+                result.append(core.If(condition, then, otherwise))
             case core.Move() if not known.isdisjoint(stmt.rows.symbols() | stmt.cols.symbols()):
                 most = max(_capacity(stmt))
                 rows, cols = (minimum(unknowns.bounds(size)[1], most) for size in (stmt.rows, stmt.cols))
@@ -109,6 +122,13 @@ def _without_data(body: core.Body, outer: frozenset[str]) -> core.Body:
     return tuple(result)
 
 
-def assume_most_work(body: core.Body) -> core.Body:
+def assume_most_work(body: core.Body, offsets: Mapping[str, Offsets]) -> core.Body:
     """The body with no size, bound or condition left that depends on a `Fetch`."""
-    return _without_data(body, frozenset())
+    return _without_data(body, frozenset(), offsets)
+
+
+def has_unknowns(body: core.Body) -> bool:
+    """Whether a result of `assume_most_work` rests on a scalar that may have any value."""
+    stmts = list(core.walk(body))
+    defined = {stmt.name for stmt in stmts if isinstance(stmt, core.Let)}
+    return any(_low(stmt.name) in defined for stmt in stmts if isinstance(stmt, core.Fetch))

@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field
 
-from tiledsl.codegen.cost.assume import assume_most_work
+from tiledsl.codegen.cost.assume import assume_most_work, has_unknowns
+from tiledsl.codegen.cost.offsets import even_offsets
 from tiledsl.codegen.problem import Problem, stride_name
 from tiledsl.errors import InputError
 from tiledsl.ir import calls, core, registers
@@ -184,7 +185,17 @@ def outline(program: core.Program, problem: Problem) -> Outline:
     notes = [f"the integer argument {name} is taken to be 0" for name in assumed]
     sections = program.sections
     if any(isinstance(stmt, core.Fetch) for stmt in core.walk(program.body)):
-        sections = {side: assume_most_work(body) for side, body in sections.items()}
-        notes.append("the kernel reads indices or bounds from data: loops are taken at full length, and no index as -1")
+        offsets = even_offsets(problem.kernel)
+        sections = {side: assume_most_work(body, offsets) for side, body in sections.items()}
+        notes += [
+            f"the offsets in {name} are taken to rise evenly from 0 to {even.last.evaluate(values):,}; "
+            "uneven segments can take longer"
+            for name, even in offsets.items()
+        ]
+        if any(map(has_unknowns, sections.values())):
+            loops = "other loops" if offsets else "loops"
+            notes.append(
+                f"the kernel reads indices or bounds from data: {loops} are taken at full length, and no index as -1"
+            )
     parts = {side: _part(body) for side, body in sections.items()}
     return Outline(program, values, blocks, sections, parts, tuple(notes))

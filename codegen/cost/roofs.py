@@ -11,16 +11,19 @@ from dataclasses import dataclass
 import numpy as np
 
 from tiledsl.codegen.cost.arrays import Numbers, evaluate
+from tiledsl.codegen.cost.offsets import even_offsets, scalar_loads
 from tiledsl.codegen.cost.table import Costs, load_costs
 from tiledsl.codegen.cost.transfers import cube_depth
 from tiledsl.codegen.problem import Problem
 from tiledsl.dtypes import DType
 from tiledsl.ir import tile
-from tiledsl.ir.expr import Expr
+from tiledsl.ir.expr import ZERO, Expr, maximum, minimum
 from tiledsl.ir.registers import REGISTER_BYTES
 
 _GRID = 4096  # points at which the bounds of a loop are evaluated, at most
 _FREE_OPS = ("broadcast",)
+
+Range = tuple[Expr, Expr]  # a loop's start and stop
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,18 +83,22 @@ class _Work:
         self.values = {**defaults, **problem.shape, **problem.integers}
         self.axes = tile.axes_of(kernel)
         self.extents = {name: max(axis.extent.evaluate(self.values), 0) for name, axis in self.axes.items()}
+        even = even_offsets(kernel)
+        self.offsets = {
+            name: even[tensor].at(index) for name, (tensor, index) in scalar_loads(kernel).items() if tensor in even
+        }
         self.read: Counter[str] = Counter()
         self.written: Counter[str] = Counter()
         self.macs: Counter[DType] = Counter()
         self.lanes = self.lane_bytes = 0
         self.on_cube: set[str] = set()  # results of dots, and their sums, which need no vector work
 
-    def add(self, body: tile.Body, eaches: frozenset[str], bounded: dict[str, tuple[float, set[str]]]) -> None:
-        """`bounded` gives, for each loop with bounds, the share of its positions that they keep and their axes."""
+    def add(self, body: tile.Body, eaches: frozenset[str], bounded: dict[str, Range]) -> None:
+        """`bounded` has the loops with bounds around `body`, the outermost first."""
 
         def points(axes: Iterable[str]) -> int:
             names = set(axes)
-            shares = [share for name, (share, others) in bounded.items() if name in names and others <= names]
+            shares = [self._kept(name, names, bounded) for name in bounded if name in names]
             return round(math.prod(self.extents[name] for name in names) * math.prod(shares))
 
         for stmt in body:
@@ -100,7 +107,8 @@ class _Work:
                     self.add(stmt.body, eaches | {axis.name for axis in stmt.axes if axis.kind == "each"}, bounded)
                 case tile.Steps(axis):
                     inner = eaches | {axis.name} if axis.kind == "each" else eaches
-                    self.add(stmt.body, inner, {**bounded, axis.name: self._kept(stmt)})
+                    own = {} if stmt.start is None and stmt.stop is None else {axis.name: self._range(stmt)}
+                    self.add(stmt.body, inner, bounded | own)
                 case tile.If():
                     self.add(stmt.then, eaches, bounded)
                 case tile.Combine():
@@ -135,25 +143,60 @@ class _Work:
                 names |= eaches
         return names
 
-    def _kept(self, loop: tile.Steps) -> tuple[float, set[str]]:
-        """The share of a loop's positions inside its bounds, on average, and the axes that they depend on."""
+    def _range(self, loop: tile.Steps) -> Range:
+        """The bounds of a loop in terms of axes. One that other data decides is the end of the dim."""
         known = self.values.keys() | self.axes.keys()
-        start, stop = (b if isinstance(b, Expr) and b.symbols() <= known else None for b in (loop.start, loop.stop))
-        others = {name for bound in (start, stop) if bound is not None for name in bound.symbols()} & self.axes.keys()
-        extent = self.extents[loop.axis.name]
-        if (start is None and stop is None) or not all(self.extents[name] for name in (loop.axis.name, *others)):
-            return 1.0, set()
+
+        def settled(bound: tile.Place | None, otherwise: Expr) -> Expr:
+            even = bound.substitute(self.offsets) if isinstance(bound, Expr) else otherwise
+            return even if even.symbols() <= known else otherwise
+
+        return settled(loop.start, ZERO), settled(loop.stop, loop.axis.extent)
+
+    def _kept(self, name: str, names: set[str], bounded: dict[str, Range]) -> float:
+        """The share of a loop's positions inside its bounds, on average over those of `names` that they depend on."""
+        ranges = {name: _widened(bounded[name], names, bounded)}
+        others = self._axes_in(ranges[name])
+        for outer in reversed(bounded):
+            if outer in others:
+                ranges[outer] = _widened(bounded[outer], names, bounded)
+                others |= self._axes_in(ranges[outer])
+        if not others <= names or not all(self.extents[axis] for axis in (name, *others)):
+            return 1.0
         values: dict[str, Numbers] = dict(self.values)
-        for depth, name in enumerate(sorted(others)):
-            count = min(self.extents[name], round(_GRID ** (1 / len(others))))
-            values[name] = ((2 * np.arange(count) + 1) * self.extents[name] // (2 * count)).reshape(-1, *[1] * depth)
-        first = 0 if start is None else np.clip(evaluate(start, values), 0, extent)
-        last = extent if stop is None else np.clip(evaluate(stop, values), 0, extent)
-        return float(np.mean(np.maximum(last - first, 0))) / extent, others
+        weight: Numbers = 1.0
+        outermost_first = [*sorted(others - bounded.keys()), *(axis for axis in bounded if axis in others)]
+        for depth, axis in enumerate(outermost_first):
+            count = min(self.extents[axis], round(_GRID ** (1 / len(others))))
+            first, length = self._span(axis, ranges, values)
+            values[axis] = first + (2 * np.arange(count) + 1).reshape(-1, *[1] * depth) * length // (2 * count)
+            weight = weight * length
+        kept = np.mean(weight * self._span(name, ranges, values)[1])
+        return float(kept / np.mean(weight)) / self.extents[name] if kept else 0.0
+
+    def _axes_in(self, bounds: Range) -> set[str]:
+        return (bounds[0].symbols() | bounds[1].symbols()) & self.axes.keys()
+
+    def _span(self, axis: str, ranges: dict[str, Range], values: dict[str, Numbers]) -> tuple[Numbers, Numbers]:
+        """The first position of an axis inside its bounds, and how many there are."""
+        if axis not in ranges:
+            return 0, self.extents[axis]
+        first, last = (np.clip(evaluate(bound, values), 0, self.extents[axis]) for bound in ranges[axis])
+        return first, np.maximum(last - first, 0)
+
+
+def _widened(bounds: Range, names: set[str], bounded: dict[str, Range]) -> Range:
+    """The bounds over all trips of the `bounded` loops that are not among `names`."""
+    start, stop = bounds
+    for outer, (first, last) in reversed(bounded.items()):
+        if outer not in names:
+            start = minimum(start.substitute({outer: first}), start.substitute({outer: last - 1}))
+            stop = maximum(stop.substitute({outer: first}), stop.substitute({outer: last - 1}))
+    return start, stop
 
 
 def roofline(problem: Problem, costs: Costs | str | os.PathLike[str] | None = None) -> Roofline:
-    """Bounds that depend on data are taken at full length, and a scratch tensor need not leave the chip."""
+    """Offsets rise evenly, other bounds from data are taken at full length, and scratch need not leave the chip."""
     chip, c = problem.chip, load_costs(problem.chip, costs).constants
     work = _Work(problem)
     work.add(problem.kernel.body, frozenset(), {})
