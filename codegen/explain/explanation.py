@@ -147,7 +147,7 @@ class Explanation:
                 }
                 for lever in self.levers or ()
             ],
-            "at_the_wall": not helps and steps.at_the_wall(self) is not None,
+            "at_the_wall": self.levers is not None and not helps and steps.at_the_wall(self) is not None,
             "verdict": steps.verdict(self),
             "evidence": {
                 "verified": False,

@@ -181,7 +181,7 @@ def _evidence(report: Explanation) -> Chapter:
 
 
 def at_the_wall(report: Explanation) -> str | None:
-    """Why no schedule can do much better, if that is so."""
+    """The limit that this schedule is near, if any. It is the wall only if the levers were tried and none helps."""
     estimate, roof = report.estimate, report.roofline.attainable
     if not estimate.time_us:
         return "this shape has no work, so nothing is launched"
@@ -203,6 +203,8 @@ def verdict(report: Explanation) -> str:
     if report.levers and (best := report.levers[0]).gain >= WORTHWHILE:
         return f"Try first: {best.name} ({best.change}), estimated to save {best.gain:.0%}."
     if reason := at_the_wall(report):
+        if report.levers is None:
+            return f"No levers were tried, and one may still help. With this schedule, {reason}."
         return f"At the wall: {reason}."
     reached = report.roofline.attainable.time_us / report.estimate.time_us
     tried = "No levers were tried" if report.levers is None else "No single lever helps"

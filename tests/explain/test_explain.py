@@ -130,3 +130,10 @@ def test_the_report_never_replaces_a_file_of_another_kind(tmp_path):
     source.write_text("precious")
     outcome = tiledsl("explain", f"{KERNELS}:add", "--shape", "M=8,N=8", "-o", source)
     assert (outcome.status, source.read_text()) == (2, "precious")
+
+
+def test_without_levers_it_claims_no_wall():
+    report = explained(costing.add, "l2 a=bypass b=bypass", levers=False, M=32768, N=8192)
+    assert re.match("No levers were tried.*every byte moves once", report.as_dict()["verdict"])
+    assert report.as_dict()["at_the_wall"] is False
+    assert "At the wall" not in str(report) + report.html()
