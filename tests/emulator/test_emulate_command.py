@@ -78,6 +78,9 @@ def test_the_programs_own_failure_is_passed_on(program):
     ("source", "status", "message"),
     [
         ("\nvoid f() { AscendC::SoftMax(); }", 2, "main.asc:2: the emulator has no AscendC::SoftMax for NpuArch 2201"),
+        ("using namespace AscendC;\nvoid f() { Sin(1); }", 2, "main.asc:2: the emulator has no AscendC::Sin for"),
+        ("template <class T> void f() { Sin(1); }", 2, "the emulator has no AscendC::Sin for"),
+        ("void f() { Sin<float>(1); }", 2, "the emulator has no AscendC::Sin for"),
         ("AscendC::Reg::MaskReg mask;", 2, "the emulator has no AscendC::Reg for NpuArch 2201"),
         ('#include "lib/matmul_intf.h"', 2, "the header lib/matmul_intf.h was not found"),
         ("", 2, "has no main function"),
@@ -98,3 +101,20 @@ def test_bad_options_are_refused(program, option, message):
     done = emulate(program, option)
     assert done.status == 2
     assert message in done.err
+
+
+@pytest.mark.parametrize("source", ["int f() { return Count; }", "void f() { helper(); }", "void f() { Add(1, 2); }"])
+def test_the_programs_own_slip_is_not_blamed_on_the_emulator(program, source):
+    program.write_text(f'#include "kernel_operator.h"\n{source}')
+    done = emulate(program)
+    assert done.status == 2
+    assert "the emulator has no" not in done.err
+
+
+@pytest.mark.parametrize("kind", ["__vector__", "__mix__(0, 1)"])
+def test_cores_are_counted_up_to_a_fault(program, kind):
+    program.with_name("twice.h").write_text(KERNEL.replace("__vector__", kind), encoding="utf-8")
+    program.write_text(MAIN.replace("<<<1,", "<<<2,"))
+    done = emulate(program, "--json")
+    assert "race" in done.json["faults"][0]
+    assert done.json["counters"]["cores_used"] == 2

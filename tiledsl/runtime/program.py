@@ -35,6 +35,13 @@ _UNKNOWN_NAME = re.compile(
     r"|no (?:member|template|type) named .(?P<c>\w+). in namespace .AscendC)",
     re.MULTILINE,
 )
+# A call with no namespace, spelt as the vendor's are. Both compilers quote the source on the next line.
+_UNKNOWN_CALL = re.compile(
+    r"(?P<file>.+?):(?P<line>\d+):\d+: error: (?:use of undeclared identifier |there are no arguments to )?"
+    r".(?P<name>[A-Z]\w*[a-z]\w*).(?= was not declared| that depend on|;|\n).*\n"
+    r".*\b(?P=name)\s*[(<]"
+)
+_FIRST_ERROR = re.compile(r"^.*: error: .*\n.*", re.MULTILINE)
 _UNKNOWN_HEADER = re.compile(
     r"^(?P<file>.+?):(?P<line>\d+):\d+: fatal error: '?(?P<header>[^':\n]+)(?:: No such file|' file not found)",
     re.MULTILINE,
@@ -121,11 +128,22 @@ def _build(path: Path, chip: Chip, options: Options, folder: Path) -> Path:
     try:
         run_compiler(command)
     except CompileError as error:
-        raise _explain(error, path, chip) from None
+        raise _explain(error, path, chip, folder) from None
     return program
 
 
-def _explain(error: CompileError, path: Path, chip: Chip) -> ToolchainError:
+def _lacks(name: str, chip: Chip, folder: Path) -> bool:
+    """Asks the compiler, as the program may only have left out `using namespace AscendC`."""
+    compiler, source = host_compiler(), folder / "probe.cpp"
+    source.write_text(f"using AscendC::{name};\n", encoding="utf-8")
+    try:
+        run_compiler([*compiler, *emulator.compile_command(compiler[0], source, folder / "probe", chip.arch)[1:]])
+    except CompileError:
+        return True
+    return False
+
+
+def _explain(error: CompileError, path: Path, chip: Chip, folder: Path) -> ToolchainError:
     """Names what the emulator lacks, if that is why the compiler failed."""
     if found := _UNKNOWN_HEADER.search(error.cause):
         return CompileError(
@@ -136,6 +154,14 @@ def _explain(error: CompileError, path: Path, chip: Chip) -> ToolchainError:
     if found := _UNKNOWN_NAME.search(error.cause):
         return CompileError(
             f"the emulator has no AscendC::{found['a'] or found['b'] or found['c']} for NpuArch {chip.arch}",
+            "check the name and --soc; docs/emulator.md lists the calls that it has",
+            Span(found["file"], int(found["line"])),
+        )
+    first = _FIRST_ERROR.search(error.cause)
+    if first and (found := _UNKNOWN_CALL.match(first[0])) and _lacks(found["name"], chip, folder):
+        return CompileError(
+            f"the emulator has no AscendC::{found['name']} for NpuArch {chip.arch}, "
+            f"and the program declares no {found['name']} before this call",
             "check the name and --soc; docs/emulator.md lists the calls that it has",
             Span(found["file"], int(found["line"])),
         )

@@ -31,20 +31,21 @@ void add_core(Launch& launch, uint32_t id) {
 struct Usage {
     int cubes = 0, vectors = 0;
 
-    void add(const Core& core) { (core.identity.kind == CoreKind::Cube ? cubes : vectors) += core.worked; }
+    void add(const std::deque<Core>& cores) {
+        for (const Core& core : cores) (core.identity.kind == CoreKind::Cube ? cubes : vectors) += core.worked;
+    }
 };
 
-Usage run_one_by_one(Launch& launch, const Call& call) {
-    Usage usage;
+// Holds one core at a time. Those that it drops go into `usage`.
+void run_one_by_one(Launch& launch, const Call& call, Usage& usage) {
     for (uint32_t block = 0; block < launch.blocks; ++block) {
+        usage.add(launch.cores);
         launch.cores.clear();
         add_core(launch, block);
         current_core = &launch.cores.front();
         call.run();
         check_flags_consumed(*current_core);
-        usage.add(*current_core);
     }
-    return usage;
 }
 
 class Team {
@@ -56,7 +57,7 @@ public:
         }
     }
 
-    Usage run() {
+    void run() {
         while (!error && run_ready_cores()) {
         }
         const std::string waits = error ? "" : describe_waits();
@@ -64,9 +65,6 @@ public:
         if (error) std::rethrow_exception(error);
         if (!waits.empty()) stop(Fault::Deadlock, "cores wait for flags that no running core will set" + waits);
         check_cross_flags_consumed(launch);
-        Usage usage;
-        for (const Core& core : launch.cores) usage.add(core);
-        return usage;
     }
 
 private:
@@ -135,10 +133,19 @@ void check_grid(const Launch& launch, Site site) {
     }
 }
 
-void run(Launch& launch, const Call& call, Site site) {
+void run(Launch& launch, const Call& call, Site site, Usage& usage) {
     call.run();  // with no core running, it only declares its type
     check_grid(launch, site);
-    const Usage usage = launch.type.mixed ? Team(launch, call).run() : run_one_by_one(launch, call);
+    if (launch.type.mixed) {
+        Team(launch, call).run();
+    } else {
+        run_one_by_one(launch, call, usage);
+    }
+}
+
+// Also after a fault, when it counts the cores that had worked by then.
+void count_cores(Launch& launch, Usage usage) {
+    usage.add(launch.cores);
     Counters& counters = launch.counters;
     counters.cube_cores_used = std::max(counters.cube_cores_used, std::min(usage.cubes, launch.chip.cube_cores));
     counters.vector_cores_used =
@@ -190,15 +197,17 @@ bool declare_kernel(KernelType type, const char* name) {
 Failure run_kernel(const Call& call, uint32_t blocks, Setup& setup, Deadline deadline, Site site) {
     Launch launch(setup, blocks, deadline);
     Failure failure;
+    Usage usage;
     current_launch = &launch;
     ++setup.counters.launches;
     try {
-        run(launch, call, site);
+        run(launch, call, site, usage);
     } catch (const Stop& stopped) {
         failure = {code_of(stopped), stopped.report};
     } catch (const std::bad_alloc&) {
         failure = {ACL_ERROR_RT_MEMORY_ALLOCATION, "emulator: memory: the host ran out of memory during the launch"};
     }
+    count_cores(launch, usage);
     current_core = nullptr;
     current_launch = nullptr;
     write_report(setup, failure);
