@@ -176,3 +176,20 @@ def test_compile_never_overwrites_the_kernel(tmp_path):
     path.write_text(OWN_FILE)
     assert tiledsl("compile", path, "--shape", "N=70", "--to", "pypto", "-o", path).status == 2
     assert Path(path).read_text() == OWN_FILE
+
+
+@pytest.mark.parametrize(("value", "count"), [("x[n, m]", 264), ("x[m, n] + x[m, n - 1]", 4), ("x[m, n]", 0)])
+def test_elements_that_are_never_written_pass_with_a_note(tmp_path, value, count):
+    path = tmp_path / "kernel.py"
+    path.write_text(
+        "import tiledsl as td\n"
+        "M, N = td.dims('M N')\n"
+        "@td.kernel\n"
+        "def copy(x: td.In[td.f16, M, N], y: td.Out[td.f16, M, N]):\n"
+        "    for m, n in td.tasks(M, N):\n"
+        f"        y[m, n] = {value}\n"
+    )
+    outcome = tiledsl("run", str(path), "--shape", "M=4,N=70")
+    assert outcome.status == 0
+    assert ("never written" in outcome.out) == bool(count)
+    assert (f" {count} of the 280 elements of y are never written" in outcome.out) == bool(count)

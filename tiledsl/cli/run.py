@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import signal
 import threading
 from collections.abc import Iterator
@@ -55,9 +56,21 @@ def check(target: Target, seed: int = 0) -> dict[str, Any]:
         return {"passed": False, **result, "outputs": [], "fault": str(error)}
     comparison = reference.compare(run.outputs)
     result = {"passed": comparison.passed, **result, **comparison.as_dict()}
+    outs = {tensor.name for tensor in program.tensors if tensor.role == "out"}
+    result["notes"] += [_unwritten_note(out) for out in result["outputs"] if out["name"] in outs and out["unwritten"]]
     if run.counters is not None:
         result["counters"] = run.counters.as_dict()
     return result
+
+
+def _unwritten_note(tensor: dict[str, Any]) -> str:
+    """The eager run skips the same elements, so the comparison cannot object to them."""
+    return (
+        f"{tensor['unwritten']:,} of the {math.prod(tensor['shape']):,} elements of {tensor['name']} are never "
+        "written, and keep whatever the memory held. The usual cause is a swapped or shifted index, as in x[n, m] or "
+        "x[m, n - 1]: where a load falls outside its tensor, nothing computed from it is stored. "
+        "If a mask or a loop's bounds skip them on purpose, all is well"
+    )
 
 
 @contextmanager
