@@ -132,7 +132,7 @@ class Cube:
         pad, (row, col), (rows, cols) = granule(dtype), row_and_col(axes, None), self._sizes(axes)
         k, m, n = (_Inner(axis, pad, self._context) for axis in (dot.over, row, col))
         if dot.result.name not in self._held:
-            label, pages = dot.result.name.removesuffix("_l0c"), -(-rows // m.size)
+            label, pages = dot.result.name.partition(".")[0], -(-rows // m.size)
             buffer = self._buffer(label, Space.L0C, dot.result.dtype, (m.size, cols), pad, self._copies, pages)
             self._held[dot.result.name] = _Held(buffer, axes)
         a, b = (self._held[value.name] for value in ((dot.b, dot.a) if col in dot.a.axes else (dot.a, dot.b)))

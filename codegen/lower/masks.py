@@ -111,7 +111,9 @@ class _Masking:
         return reduce(lambda a, b: build.op("and", a, b), masks) if masks else build.full(bool_, 1)
 
     def _choose(self, live: Live, value: Value, otherwise: Value, build: nodes.Builder) -> Value:
-        return build.op("where", self._mask(live, build), value, otherwise, name=value.name) if live else value
+        return (
+            build.op("where", self._mask(live, build), value, otherwise, name=f"{value.name}_live") if live else value
+        )
 
     def _zero(self, live: Live, value: Value) -> Value:
         return self._choose(live, value, self._build.full(value.dtype, 0), self._build) if live else value

@@ -64,7 +64,7 @@ class _Partition:
         return self._store_directly(build.body)
 
     def _accumulator(self, like: Value) -> Value:
-        return Value(self._context.names.fresh(f"{like.name}_l0c"), like.dtype, like.axes)
+        return Value(self._context.names.fresh(f"{like.name}.acc"), like.dtype, like.axes)
 
     def _steps(self, loop: tile.Steps, build: nodes.Builder) -> None:
         totals = {}

@@ -76,7 +76,7 @@ def text_of(body, helpers=""):
 
 def test_values_keep_the_users_names():
     text = text_of("for m, n in td.tasks(M, N):\n    v = x[m, n] * 2\n    v = v + h[m, n]\n    y[m, n] = v")
-    for line in ("x_1: f32[m, n] = load x[m, n]", "v: f32[m, n] = mul(x_1, t1)", "v_1: f32[m, n] = add(v, t2)"):
+    for line in ("x_1: f32[m, n] = load x[m, n]", "v: f32[m, n] = mul(x_1, t1)", "v_1: f32[m, n] = add(v, h_f32)"):
         assert line in text
 
 

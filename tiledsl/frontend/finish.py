@@ -84,6 +84,7 @@ class _Names:
         self.suffixes: dict[str | None, Iterator[int]] = {}
         self.shared: dict[str, str] = {}
         self.own: dict[str, str] = {}
+        self.described: dict[str, str] = {}
 
     def _fresh(self, label: str | None) -> str:
         name = label
@@ -93,13 +94,31 @@ class _Names:
         self.taken.add(name)
         return name
 
+    def _label(self, provisional: str) -> str | None:
+        return self.b.label(provisional) or self.described.get(provisional)
+
+    def _describe(self, stmt: tile.Stmt, stems: dict[str, str]) -> None:
+        """Names what has no variable, but often has a buffer, after its operands: `q_k`, `s_max`, `p_f16`."""
+
+        def stem(value: tile.Value) -> str | None:
+            return self.b.label(value.name) or stems.get(value.name)
+
+        match stmt:
+            case tile.Dot(result, a, b):
+                self.described[result.name] = f"{stem(a)}_{stem(b)}" if stem(a) and stem(b) else "product"
+            case tile.Reduce(result, op, source):
+                self.described[result.name] = f"{stem(source) or 'tile'}_{op}"
+            case tile.Op(result, "cast", (source,)) if name := stem(source):
+                stems[result.name] = name
+                self.described[result.name] = f"{name}_{result.dtype}"
+
     def of(self, provisional: str) -> str:
         if not serial(provisional):
             return provisional
         axis = self.b.axes.get(provisional)
         table = self.shared if axis and axis.kind == "whole" else self.own
         if provisional not in table:
-            label = self.b.label(provisional)
+            label = self._label(provisional)
             table[provisional] = self._fresh(label or ("axis" if axis else None))
         return table[provisional]
 
@@ -110,4 +129,7 @@ class _Names:
 
     def given_to(self, loop: tile.Tasks) -> tile.Tasks:
         self.own = {}
+        stems: dict[str, str] = {}
+        for stmt in tile.walk(loop.body):
+            self._describe(stmt, stems)
         return tile_flow.renamed(loop, self.of, self.axis)
