@@ -38,6 +38,8 @@ TYPES = [
     (in_tile("y[m, n] = np.exp(x[m, n]) #!"), "exp cannot take tiles", "functions of td"),
     (in_tile("y[m, n] = max(x[m, n], 0) #!"), "Python's max takes only scalars", "td.maximum"),
     (in_tile("y[m, n] = td.exp(x[m, n], 2) #!"), "td.exp: too many positional arguments", "it takes (x)"),
+    (in_tile("y[m, n] = td.sin(x[m, n]) #!"), "there is no td.sin", "rsqrt, section, sigmoid"),
+    (in_tile("y[m, n] = td.zeros((m, n), f32) #!"), "this tuple is not a dtype", "it comes first"),
     (in_tile("y[m, n] = nothing #!"), "nothing is not defined", "assign"),
     (in_tile("y[m, n] = 1 / 0 #!"), "ZeroDivisionError", "when the kernel is compiled"),
 ]
@@ -225,3 +227,9 @@ def test_what_no_schedule_can_change_is_accepted(body):
 def test_a_kernel_that_stores_nothing_is_refused():
     with pytest.raises(KernelError, match="snippet stores nothing"):
         parse(snippet(in_tile("v = x[m, n]")).fn, {})
+
+
+@pytest.mark.parametrize(("number", "becomes"), [("1e-12", "0.0"), ("-1e9", "-inf")])
+def test_a_constant_that_a_narrow_tile_cannot_hold_gives_a_warning(number, becomes):
+    with pytest.warns(RuntimeWarning, match=f"becomes {becomes} in f16"):
+        parse(snippet(in_tile(f"g[m, n] = h[m, n] + {number}")).fn, {})

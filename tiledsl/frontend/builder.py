@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Literal
@@ -120,7 +122,11 @@ class Builder:
         if isinstance(number, int) and not limits.lowest <= number <= limits.highest:
             fix = "write it as a float" if limits is i64 else "widen the other operand first, with .to"
             raise self.refuse(f"{number} does not fit {limits}", fix)
-        return ops.round_number(number, dtype)
+        rounded = ops.round_number(number, dtype)
+        if dtype.kind == "float" and number and math.isfinite(number) and (not rounded or math.isinf(rounded)):
+            text = f"{number} becomes {rounded} in {dtype}; widen the tile with .to(td.f32), or use td.LOWEST"
+            warnings.warn_explicit(text, RuntimeWarning, self.span.file, self.span.line)
+        return rounded
 
     def value_of(self, operand: Operand, dtype: DType | None = None, axes: tuple[str, ...] = ()) -> tile.Value:
         """An IR value for `operand`, converted to `dtype` and broadcast to have `axes` as well as its own."""

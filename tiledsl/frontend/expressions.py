@@ -9,6 +9,7 @@ import itertools
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from tiledsl.frontend.builder import MAX_VALUES, Builder
 from tiledsl.frontend.values import Cast, Function, Loop, Scope, Tile, Unavailable, describe, leaves
 from tiledsl.ir import expr, tile
 from tiledsl.ir.expr import Expr
+from tiledsl.language import functions
 from tiledsl.language.symbols import Dim, DTypeVar
 
 # For each operator: its meaning on constants, and the operation on tiles if there is one.
@@ -274,6 +276,9 @@ class Expressions:
                 raise self.b.refuse(f"{describe(base)} has no attribute {name}", fix)
             case tile.Tensor(), _:
                 raise self.b.refuse(f"tensor {base.name} has no attribute {name}", f"load a tile: {base.name}[...]")
+            case ModuleType(__name__="tiledsl"), _ if not hasattr(base, name):
+                known = sorted(each for each in functions.__dict__ if hasattr(base, each) and each[0].islower())
+                raise self.b.refuse(f"there is no td.{name}", f"build it from what there is: {', '.join(known)}")
         return self.natively(getattr, base, name)
 
     def items(self, value: object) -> list[Any]:

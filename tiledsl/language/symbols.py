@@ -140,7 +140,8 @@ def concrete(dtype: object) -> DType:
     if isinstance(dtype, DType):
         return dtype
     if not isinstance(dtype, DTypeVar):
-        raise KernelError(f"{dtype!r} is not a dtype", "use one such as td.f32, or a dtype variable")
+        shown = repr(dtype) if isinstance(dtype, str | type | np.dtype) else f"this {type(dtype).__name__}"
+        raise KernelError(f"{shown} is not a dtype", "use one such as td.f32; it comes first: td.zeros(td.f32, m)")
     found = (BOUND_DTYPES.get() or {}).get(dtype.name)
     if found is None:
         raise KernelError(f"dtype variable {dtype} is not in the kernel's signature", "use it for one of the tensors")

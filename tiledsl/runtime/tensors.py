@@ -67,7 +67,8 @@ def _is_torch(tensor: object) -> bool:
 
 
 def _not_a_tensor(name: str, value: object) -> InputError:
-    return InputError(f"{name} must be a tensor, not {type(value).__name__}", "pass a NumPy array or a torch tensor")
+    fix = "pass scalars by keyword" if isinstance(value, int | float) else "pass a NumPy array or a torch tensor"
+    return InputError(f"{name} must be a tensor, not {type(value).__name__}", fix)
 
 
 def _refuse_gradient(name: str, tensor: Any) -> None:
