@@ -61,6 +61,8 @@ def _trust(timings):
 def starting_entry(name, chip):
     if _key(name, chip).startswith("l2_dirty of"):  # timed among other kernels, so nothing is known of what L2 held
         return Entry(0.5, "assumed", "")
+    if _key(name, chip).startswith("dram_bandwidth of"):  # the published figure is the reference chip's
+        return Entry(chip.ini_bytes_per_s / 1e9, "documented", "")
     return published_costs(chip).entries[name]
 
 

@@ -92,6 +92,11 @@ class Estimate:
         return self.time_us / (1 + self.error.p90), self.time_us * (1 + self.error.p90)
 
 
+def _stagger_us(load: Workload, c: Constants) -> float:
+    """From the start of the first block to that of the last."""
+    return (c.cube_core_start if "cube" in load.trace.events else c.vector_core_start) * max(load.blocks - 1, 0)
+
+
 class _Memory:
     """The chip's bandwidth, as the slowest block meets it."""
 
@@ -101,14 +106,19 @@ class _Memory:
         self.traffic = dram_traffic(load.footprints, scratch, load.chip, c)
         self.per_cycle = 1000 / load.chip.cube_mhz  # bytes a cycle for each GB/s
         self.cycles: dict[tuple[Side, bool], float] = {}  # of DRAM, for all cores' reads or writes on one side
-        self.moved = 0.0
+        moved = 0.0
         for (side, name, written), size in load.census.streams.items():
             access = load.typical.get((name, written))
             waste = dram_bytes(access, c) / access.size if access and access.size else 1.0
             cycles = size * waste * self._dram_share(name, written) / (c.dram_bandwidth * self.per_cycle)
             self.cycles[side, written] = self.cycles.get((side, written), 0.0) + cycles
-            self.moved += size
+            moved += size
         self.dram_cycles = sum(self.cycles.values())
+        self.dram_us = self.dram_cycles / load.chip.cube_mhz
+        # Cores start one after another and end so too, so each spends only part of the memory's time among the others.
+        shared_us = max(self.dram_us, moved / c.l2_bandwidth / 1000)
+        self.least_us = max(shared_us - _stagger_us(load, c), 0.0)
+        self.crowd = max(load.crowd * self.least_us / shared_us, 1.0) if shared_us else load.crowd
 
     def _dram_share(self, name: str, written: bool) -> float:
         """Bytes' worth of DRAM time for each byte moved."""
@@ -121,7 +131,7 @@ class _Memory:
 
     def stream(self, access: Access) -> Stream:
         c, footprint = self.c, self.load.footprints.get(access.tensor)
-        cores = self.load.crowd * (2 if self.load.mixed and access.side == "vector" else 1)
+        cores = self.crowd * (2 if self.load.mixed and access.side == "vector" else 1)
         share = self._dram_share(access.tensor, access.written)
         l2_cost = cores / (c.l2_bandwidth * self.per_cycle)
         if access.written and not (footprint and footprint.bypass):
@@ -168,15 +178,13 @@ def price(load: Workload, c: Constants, bars: list[Bar] | None = None) -> Timing
         name: cores[side].active[PIPE_INDEX[pipe]] * scale for (side, pipe), name in PIPE_NAMES.items() if side in cores
     }
     played = max((core.end for core in cores.values()), default=0.0) * scale
-    dram_us = memory.dram_cycles / chip.cube_mhz
-    core_us = max(played, dram_us, memory.moved / c.l2_bandwidth / 1000)
+    core_us = max(played, memory.least_us)
     if core_us > played:  # the pipe with the most DRAM traffic waits for the rest
         side, written = max(memory.cycles, key=memory.cycles.__getitem__)
         pipe = Pipe.MTE2 if not written else Pipe.FIX if side == "cube" else Pipe.MTE3
         pipes[PIPE_NAMES[side, pipe]] += core_us - played
-    start = c.cube_core_start if "cube" in cores else c.vector_core_start
-    launch_us = c.launch + start * (load.blocks - 1) + c.cold_instruction * min(load.instructions, _COLD_INSTRUCTIONS)
-    return Timing(launch_us, core_us, dram_us, pipes, memory.traffic)
+    launch_us = c.launch + _stagger_us(load, c) + c.cold_instruction * min(load.instructions, _COLD_INSTRUCTIONS)
+    return Timing(launch_us, core_us, memory.dram_us, pipes, memory.traffic)
 
 
 def _bound(timing: Timing) -> str:

@@ -26,7 +26,7 @@ def estimates():
     return found
 
 
-@pytest.mark.parametrize(("is_ladder", "most"), [(True, 0.05), (False, 0.15)])
+@pytest.mark.parametrize(("is_ladder", "most"), [(True, 0.05), (False, 0.12)])
 def test_median_error(estimates, is_ladder, most):
     errors = [abs(time / timing.time_us - 1) for timing, time in estimates.items() if timing.is_ladder == is_ladder]
     assert len(errors) > 40

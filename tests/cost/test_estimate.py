@@ -71,6 +71,16 @@ def test_every_probe_has_a_sound_estimate(soc):
         assert found.time_us >= roofline(problem).ini.cube_us
 
 
+def test_the_start_of_late_cores_hides_behind_dram_but_not_behind_their_own_work():
+    def delay(**values):
+        slow, quick = (costs_with(vector_core_start=start, **values) for start in (0.2, 0.0))
+        times = [time_of(scale, "tile m=1 n=4096; cores 51", costs=costs, M=5100, N=4096) for costs in (slow, quick)]
+        return times[0] - times[1]
+
+    assert delay(dram_bandwidth=200.0) == pytest.approx(0, abs=1)
+    assert delay(function_call=5000.0) == pytest.approx(50 * 0.2, abs=1)
+
+
 def test_the_slowest_core_counts():
     even, uneven = (
         estimate_of(linear, "tile m=256 n=256; split k=1", BIG_A5, M=256 * rows, N=256, K=8192) for rows in (4, 33)
