@@ -15,6 +15,7 @@ from tiledsl.ir import registers as reg
 from tiledsl.ir.expr import Expr, sym
 
 _FP8 = (f8e4m3, f8e5m2)
+_FP8_NAN = 0x7F  # in both formats
 _BARRIERS = {
     ("store", "load"): "VST_VLD",
     ("load", "store"): "VLD_VST",
@@ -186,6 +187,8 @@ class FunctionPrinter:
             self.assign(dst, "full", *args, mask, f"dtype={pl_dtype(dtype)}")
         elif op == "arange":
             self.assign(dst, "arange", *args, f"dtype={pl_dtype(dtype)}")
+        elif op == "cast" and dst.dtype in _FP8:
+            self.cast_to_fp8(dst, args[0], mask)
         elif op == "cast":
             for step in _DETOURS.get((dtype, dst.dtype), ()):
                 args = [self.temporary(f"{dst.name}_{step}", "astype", *args, mask, f"dtype={pl_dtype(step)}")]
@@ -197,6 +200,15 @@ class FunctionPrinter:
             self.assign(dst, "bit_cast", raw, f"dtype={pl_dtype(dtype)}")
         else:
             self.assign(dst, spelling(op), *args, mask)
+
+    def cast_to_fp8(self, dst: reg.Reg, source: str, mask: str) -> None:
+        """The chip's default mode, which PyPTO-Pro cannot change, turns NaN into 0. This puts it back."""
+        dtype = f"dtype={pl_dtype(dst.dtype)}"
+        rounded = self.temporary(f"{dst.name}_rounded", "astype", source, mask, dtype)
+        is_number = self.temporary("is_number", "eq", source, source, mask)
+        nan = self.temporary("nan_bits", "full", hex(_FP8_NAN), mask, "dtype=pl.DT_UINT8")
+        bits = f"vf.bit_cast({rounded}, dtype=pl.DT_UINT8)"
+        self.assign(dst, "bit_cast", self.temporary(f"{dst.name}_bits", "select", bits, nan, is_number), dtype)
 
     def operand(self, arg: reg.Reg | reg.Number, dtype: DType) -> str:
         if isinstance(arg, reg.Reg):

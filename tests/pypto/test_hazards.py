@@ -13,7 +13,7 @@ from support.pypto import emitted
 from support.pypto_model import ModelError, frontend, load
 from tiledsl.codegen.pypto import emit, tiles
 from tiledsl.codegen.pypto.vector import survives_printing
-from tiledsl.dtypes import f16, f32
+from tiledsl.dtypes import f8e4m3, f8e5m2, f16, f32
 
 torch = pytest.importorskip("torch")
 SMALL = {"M": 9, "N": 150, "B": 7}
@@ -58,6 +58,14 @@ def test_infinity_is_an_argument():
     result = emitted(kernels.extremes, SMALL).check()
     with pytest.raises(ModelError, match="inf has no spelling"):
         result.run(edited(result.source, r"vf\.full\(minus_inf", "vf.full(-1e999"))
+
+
+@pytest.mark.parametrize("dtype", [f8e4m3, f8e5m2], ids=str)
+def test_nan_survives_a_cast_to_fp8(dtype):
+    x = np.tile(np.float32([1, np.nan, -np.inf, 1e9, -0.5]), (9, 30))
+    result = emitted(kernels.converted, {"M": 9, "N": 150}, given={"x": x}, S=f32, T=dtype).check()
+    assert np.isnan(result.run()["turned"][1].astype(np.float32)).all()
+    assert not result.agrees(edited(result.source, r"vf\.full\(0x7f", "vf.full(0"))
 
 
 def test_reductions_run_along_the_right_axis_without_the_reversed_dim():
