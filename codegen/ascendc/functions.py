@@ -107,6 +107,7 @@ class _Definition:
         self.lines: list[str] = []
         self.indent = INDENT
         self.lane_bytes = 4
+        self.counters: list[set[str]] = [set()]  # by open scope
 
     def of(self, function: Function) -> tuple[list[str], list[str]]:
         """The parameters, and the lines of the body."""
@@ -128,9 +129,11 @@ class _Definition:
     def open(self, text: str) -> None:
         self.line(text)
         self.indent += INDENT
+        self.counters.append(set())
 
     def close(self) -> None:
         self.indent = self.indent.removesuffix(INDENT)
+        self.counters.pop()
         self.line("}")
 
     def call(self, function: str, *args: str) -> None:
@@ -199,10 +202,11 @@ class _Definition:
         return name if offset == ZERO else f"{name} + {self.expr(rows_first)}".replace("+ -", "- ")
 
     def counter(self, mask: Mask) -> str:
-        """Declares the variable that `UpdateMask` counts down."""
+        """Sets the variable that `UpdateMask` counts down, and declares it if this scope has not."""
         assert mask.count is not None
         name = self.names.of(f"@{mask.dst.name}.left")
-        self.line(f"uint32_t {name} = {self.expr(mask.count)};")
+        self.line(f"{'' if name in self.counters[-1] else 'uint32_t '}{name} = {self.expr(mask.count)};")
+        self.counters[-1].add(name)
         return name
 
     def update(self, mask: Mask, counter: str) -> None:

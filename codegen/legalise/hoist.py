@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from tiledsl.codegen.legalise.scope import COLUMN, Scope
-from tiledsl.ir.expr import Expr, ceil_quot, quot
+from tiledsl.ir.expr import Expr, ceil_quot, quot, rem
 from tiledsl.ir.registers import Compute, Gather, Instruction, Load, Mask, Reg, Repeat, Scatter, Store
 
 Code = tuple[Instruction, ...]
@@ -41,20 +41,23 @@ def hoisted(loop: RowLoop, scope: Scope) -> tuple[Mask, Code]:
     With `whole = (cols - 1) // 64` the mask has from 1 to 64 lanes: never none, which faults on the chip.
     Each lane goes through the same operations in the same order, so no bit changes.
     """
-    before_last = quot(loop.cols - 1, loop.lanes)
-    whole = scope.integer("whole", before_last, "count")
-    mask = Mask(loop.live, scope.integer("tail", loop.cols - before_last * loop.lanes))
-    main = Repeat(COLUMN, whole, tuple(_unmasked(loop.body, loop.live, loop.full)), unroll=loop.unroll)
-    return mask, (main, *(_at(instruction, whole) for instruction in loop.body))
+    whole = scope.integer("whole", quot(loop.cols - 1, loop.lanes), "count")
+    mask = Mask(loop.live, scope.integer("tail", rem(loop.cols - 1, loop.lanes) + 1))
+    main = Repeat(COLUMN, whole, unmasked(loop.body, loop.live, loop.full), unroll=loop.unroll)
+    return mask, (main, *on_trip(loop.body, whole))
+
+
+def unmasked(body: Code, live: Reg, full: Reg) -> Code:
+    """The body for a trip in which every lane is live. A selection of the live lanes is then its first operand."""
+    return body if live is full else tuple(_unmasked(body, live, full))
 
 
 def _unmasked(body: Code, live: Reg, full: Reg) -> Iterator[Instruction]:
-    """The body for a trip in which every lane is live. A selection of the live lanes is then its first operand."""
     chosen: dict[str, Reg] = {}
     for instruction in body:
         match instruction:
             case Repeat():
-                yield replace(instruction, body=tuple(_unmasked(instruction.body, live, full)))
+                yield replace(instruction, body=unmasked(instruction.body, live, full))
             case Compute("select", dst, (Reg() as first, _), mask) if mask is live:
                 chosen[dst.name] = first
             case Compute(op, dst, args, mask) if chosen or mask is live:
@@ -66,12 +69,16 @@ def _unmasked(body: Code, live: Reg, full: Reg) -> Iterator[Instruction]:
                 yield instruction
 
 
+def on_trip(body: Code, trip: Expr) -> Code:
+    """The body as it is on one trip of the loop."""
+    return tuple(_at(instruction, trip) for instruction in body)
+
+
 def _at(instruction: Instruction, trip: Expr) -> Instruction:
-    """The instruction on one trip of the loop."""
     values = {COLUMN: trip}
     match instruction:
         case Repeat():
-            return replace(instruction, body=tuple(_at(inner, trip) for inner in instruction.body))
+            return replace(instruction, body=on_trip(instruction.body, trip))
         case Load() | Store():
             return replace(instruction, offset=instruction.offset.substitute(values))
         case Compute(op, dst, (*registers, Expr() as number), mask):

@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from tiledsl.codegen.legalise import hoist, layout
+from tiledsl.codegen.legalise import chains, hoist, layout
 from tiledsl.codegen.legalise.scope import COLUMN, ROW, Scope
 from tiledsl.dtypes import DType, bool_, f32, i8, i32
 from tiledsl.ir.expr import ZERO, Expr, sym
@@ -107,6 +107,7 @@ class _Builder:
         self.uniforms: dict[str, _Uniform] = {}
         self.ramps: dict[tuple[int, Expr], _Held] = {}
         self.loaded: set[str] = set()
+        self.chains: list[chains.Chain] = []  # the folds along a row
 
     def compute(self, op: str, hint: str, dtype: DType, *args: _Held | _Uniform, mask: _Held | None = None) -> _Held:
         """Adds an instruction with a new result to the loop in which its operands vary."""
@@ -254,14 +255,16 @@ class _Builder:
 
     def accumulate(self, node: Fold, value: _Held) -> Reg:
         dtype = value.reg.dtype
-        identity = _Uniform(_IDENTITIES[node.op, dtype], dtype)
+        identity = _IDENTITIES[node.op, dtype]
         if node.along == "cols" and self.live is not self.full:
-            padding = self.compute("fill", "identity", dtype, identity)
+            padding = self.compute("fill", "identity", dtype, _Uniform(identity, dtype))
             value = self.compute("select", "kept", dtype, value, padding, mask=_Held(self.live, _INNER))
         total = self.scope.register(f"{node.value}_lanes", dtype)
-        self.code[_OUTER].append(Compute("fill", total, (identity.number,), self.full))
+        self.code[_OUTER].append(Compute("fill", total, (identity,), self.full))
         op = "add" if node.op == "sum" else node.op
         self.code[_INNER].append(Compute(op, total, (total, value.reg), self.full))
+        if node.along == "cols":
+            self.chains.append(chains.Chain(total, op, identity))
         return total
 
     def loops(self, unroll: int) -> hoist.Code:
@@ -279,8 +282,12 @@ class _Builder:
         if not (body and self.col_depth):
             return body
         loop = hoist.RowLoop(body, self.block.cols, self.lanes, self.live, self.full, unroll)
-        if not self.block.hoist or self.live is self.full:
-            return (hoist.masked(loop, self.scope),)
+        ragged = self.live is not self.full
+        groups: hoist.Code = ()
+        if self.chains and (ways := chains.ways(self.block.capacity[1] // self.lanes)) > 1:
+            groups, loop = chains.spread(loop, self.chains, ways, ragged and not self.block.hoist, self.scope)
+        if not (ragged and self.block.hoist):
+            return (*groups, hoist.masked(loop, self.scope))
         mask, code = hoist.hoisted(loop, self.scope)
         self.code[_OUTSIDE].append(mask)
-        return code
+        return (*groups, *code)

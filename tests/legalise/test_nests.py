@@ -215,3 +215,31 @@ def test_a_gather_past_16_bit_indices_is_refused():
 def test_what_the_chip_cannot_do_is_refused_at_its_line():
     with pytest.raises(KernelError, match=r"blocks.py:1: this chip cannot take the sum of i64"):
         function_of(block(fold(Read("v", dense(tile("x", i64))), "sum", "cols", (1, 0), "y"), CAPACITY))
+
+
+@functools.cache
+def long_folds(hoist, capacity, fixed_cols=None):
+    source = Read("v", dense(buffer("x", f32, 2, capacity)))
+    folds = [Fold(Access(buffer(op, f32, 1, 64), 1, 0), op, "v", "cols") for op in FOLDS]
+    vector = Vector((block([source, *folds], (2, capacity), cols=fixed_cols or C, hoist=hoist),), 1 + hoist)
+    return blocks.executable(blocks.program_of([vector], ("C",)))
+
+
+@pytest.mark.parametrize("capacity", [512, 1088])
+def test_long_rows_fold_into_several_accumulators_with_the_same_bits_in_every_form(capacity):
+    x = np.random.default_rng(0).standard_normal((2, capacity), np.float32)
+    for cols in (1, 64, 128, 129, 255, 256, 257, 449, capacity):
+        data = {"x": np.where(np.arange(capacity) < cols, x, np.float32("nan"))}
+        forms = [long_folds(False, capacity), long_folds(True, capacity)]
+        forms += [long_folds(True, capacity, cols)] if cols == capacity else []
+        for op, function in FOLDS.items():
+            found = [blocks.run(form, data, {"C": cols})[0][op][0, :2] for form in forms]
+            np.testing.assert_allclose(found[0], function(x[:, :cols].astype(np.float64), 1), atol=2e-5)
+            assert len({each.tobytes() for each in found}) == 1
+
+
+def test_in_a_long_fold_no_addition_waits_for_the_one_before():
+    total = Fold(Access(buffer("y", f32, 1, 64), 1, 0), "sum", "v", "cols")
+    nest = function_of(block([Read("v", dense(buffer("x", f32, 1, 4096))), total], (1, 4096), cols=C)).nests[0]
+    main = next(each for each in nest.body if isinstance(each, Repeat))
+    assert len({each.dst for each in main.body if isinstance(each, Compute) and each.op == "add"}) == 4

@@ -203,6 +203,8 @@ def apply(op: str, *operands: Expr | int) -> Expr:
         if not b.terms and b.const > 0 and all(factor % b.const == 0 for _, factor in a.terms):
             whole = Expr(tuple((atom, factor // b.const) for atom, factor in a.terms), a.const // b.const)
             return whole if op in ("floordiv", "quot") else const(a.const % b.const)
+        if op == "rem" and b.value and (inner := a.call) and inner.op == op and (outer := inner.args[1].value):
+            return _call(op, inner.args[0] if outer % b.value == 0 else a, b)
     elif a.terms == b.terms:
         settled = OPERATIONS[op](a.const, b.const)
         return const(settled) if op in COMPARISONS else Expr(a.terms, settled)

@@ -1,0 +1,68 @@
+"""Spreads the folds of a long row over several accumulators, so that no addition waits for the one before it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from tiledsl.codegen.legalise import hoist
+from tiledsl.codegen.legalise.scope import COLUMN, Scope
+from tiledsl.ir.expr import quot, rem, sym
+from tiledsl.ir.registers import Compute, Instruction, Mask, Reg, Repeat
+
+
+@dataclass(frozen=True, slots=True)
+class Chain:
+    """`total` starts as `identity`, and each trip of a row's loop folds one register into it with `op`."""
+
+    total: Reg
+    op: str
+    identity: float
+
+
+def ways(registers: int) -> int:
+    """How many accumulators a row of this many registers gets. Nothing else has a say, since it changes rounding."""
+    return 4 if registers >= 16 else 2 if registers >= 8 else 1
+
+
+def spread(
+    loop: hoist.RowLoop, chains: Sequence[Chain], count: int, masked: bool, scope: Scope
+) -> tuple[hoist.Code, hoist.RowLoop]:
+    """The code for the row's whole groups of `count` registers, and the loop over the 1 to `count` that are left.
+
+    for c in range(registers):            for c in range(groups):
+        total += load(c)            ->        total += load(2 * c); other += load(2 * c + 1)
+                                          total += other
+    """
+    span = count * loop.lanes
+    groups = scope.integer("groups", quot(loop.cols - 1, span), "count")
+    totals = {chain.total: [chain.total] for chain in chains}
+    start: list[Instruction] = []
+    for chain in chains:
+        totals[chain.total] += [scope.register(chain.total.name, chain.total.dtype) for _ in range(count - 1)]
+        start += [Compute("fill", other, (chain.identity,), loop.full) for other in totals[chain.total][1:]]
+
+    body: list[Instruction] = []
+    plain = loop.body if masked else hoist.unmasked(loop.body, loop.live, loop.full)
+    for way in range(count):
+        register = sym(COLUMN) * count + way
+        if masked:
+            body.append(Mask(loop.live, scope.integer("cols", loop.cols) - register * loop.lanes))
+        own = {total: others[way] for total, others in totals.items()}
+        body += [_folding_into(own, instruction) for instruction in hoist.on_trip(plain, register)]
+
+    merges = [
+        Compute(chain.op, registers[first], (registers[first], registers[first + apart]), loop.full)
+        for chain, registers in zip(chains, totals.values(), strict=True)
+        for apart in (1, 2)
+        for first in range(0, count - apart, 2 * apart)
+    ]
+    later = hoist.on_trip(loop.body, sym(COLUMN) + groups * count)
+    rest = replace(loop, body=later, cols=rem(loop.cols - 1, span) + 1, unroll=1)
+    return (*start, Repeat(COLUMN, groups, tuple(body), unroll=loop.unroll), *merges), rest
+
+
+def _folding_into(own: Mapping[Reg, Reg], instruction: Instruction) -> Instruction:
+    if isinstance(instruction, Compute) and (total := own.get(instruction.dst)):
+        return replace(instruction, dst=total, args=(total, *instruction.args[1:]))
+    return instruction
