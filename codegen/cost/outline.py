@@ -10,9 +10,10 @@ from tiledsl.codegen.cost.offsets import even_offsets
 from tiledsl.codegen.problem import Problem, stride_name
 from tiledsl.errors import InputError
 from tiledsl.ir import calls, core, registers
-from tiledsl.ir.expr import Expr
+from tiledsl.ir.expr import Expr, const
 from tiledsl.ir.tile import Side
 
+_SCALAR_LINE = 64  # bytes
 _MOST_ELEMENTS = 2**56  # so that indices stay within NumPy's 64 bits
 
 Signal = core.Acquire | core.Release | core.Fence | core.Rendezvous
@@ -90,14 +91,27 @@ def _call_sizes(call: calls.Call) -> tuple[Expr, ...]:
     return tuple(sizes)
 
 
-def _step(work: core.Work) -> Step:
+def _fetches_per_line(fetch: core.Fetch, loop: core.Loop | None) -> int:
+    """How many trips of the loop around read one line of the scalar unit's cache, which keeps only inputs."""
+    source = fetch.source
+    if not (loop and isinstance(source, core.Window) and source.origin and source.tensor.role == "in"):
+        return 1
+    if any(loop.var in place.symbols() for place in source.origin[:-1]):
+        return 1
+    apart = abs(source.origin[-1].coefficient(loop.var) * (loop.step.value or 0)) * source.dtype.size
+    return max(_SCALAR_LINE // apart, 1) if apart else 1
+
+
+def _step(work: core.Work, loop: core.Loop | None) -> Step:
     if move := move_of(work):
         return Step(work, (move.rows, move.cols), counted=True)
     match work:
         case core.Mmad():
             return Step(work, (work.m, work.n, work.k), counted=True)
         case core.Fetch():
-            return Step(work, (work.when,), counted=isinstance(work.source, core.Window))
+            return Step(
+                work, (work.when, const(_fetches_per_line(work, loop))), counted=isinstance(work.source, core.Window)
+            )
         case core.Clear():
             return Step(work, (), counted=False)
         case calls.Call():
@@ -108,7 +122,7 @@ def _step(work: core.Work) -> Step:
     raise TypeError(f"the cost model prices legalised programs, and cannot price a {type(work).__name__}")
 
 
-def _part(body: core.Body) -> Part:
+def _part(body: core.Body, loop: core.Loop | None = None) -> Part:
     """Walks backwards, keeping only the `Let`s that something kept depends on."""
     part = Part()
     for stmt in reversed(body):
@@ -120,7 +134,7 @@ def _part(body: core.Body) -> Part:
             case core.Fence() | core.Rendezvous():
                 part.nodes.append(stmt)
             case core.Work():
-                step = _step(stmt)
+                step = _step(stmt, loop)
                 part.counted |= step.counted
                 part.nodes.append(step)
                 needs = step.sizes
@@ -131,14 +145,14 @@ def _part(body: core.Body) -> Part:
                     part.nodes.append(stmt)
                     needs = (value,)
             case core.If(condition, then, otherwise):
-                branch = Branch(condition, _part(then), _part(otherwise))
+                branch = Branch(condition, _part(then, loop), _part(otherwise, loop))
                 part.statements += 1
                 part.include(branch.then)
                 part.include(branch.otherwise)
                 part.nodes.append(branch)
                 needs = (condition,)
             case core.Loop():
-                cycle = Cycle(stmt, _part(stmt.body))
+                cycle = Cycle(stmt, _part(stmt.body, stmt))
                 cycle.body.statements += 1
                 later = stmt.var in part.inputs
                 part.include(cycle.body)

@@ -158,9 +158,9 @@ def _prices(load: Workload, memory: _Memory, c: Constants) -> list[Price]:
             prices.append(price_mmad(work, sizes[0], sizes[1], sizes[2], load.chip, c))
         elif isinstance(work, core.Clear):
             prices.append((work.target.buffer.page_bytes / c.l1_fill_rate, c.local_latency, c.scalar_issue))
-        else:  # the scalar unit fetches one number, and waits for it
+        else:  # the scalar unit fetches one number, and waits for it if its cache lacks it
             from_gm = isinstance(work, core.Fetch) and isinstance(work.source, core.Window)
-            prices.append((0.0, 0.0, c.l2_latency if from_gm and sizes[0] else c.scalar_issue))
+            prices.append((0.0, 0.0, max(c.l2_latency / sizes[1] if from_gm and sizes[0] else 0.0, c.scalar_issue)))
     return prices
 
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+import tiledsl as td
 from support import costing, probes
 from support.costing import BIG_A5, add, causal, estimate_of, linear, normalise, scale, time_of
 from support.lowering import A2, A5, problem_of, program_of
@@ -103,11 +104,18 @@ def test_the_cube_pays_for_whole_fractals():
 
 
 def test_gathers_that_share_a_bank_group_cost_more():
-    def vector_time(factor):
-        costs = costs_with(gather_conflict=factor)
-        return estimate_of(probes.transposed, "tile m=64 n=64", costs=costs, M=1024, N=1024).pipes["aiv_vec"]
+    @td.kernel
+    def down_the_columns(x: td.In[f32, 64, 4096], y: td.Out[f32, 64, 4096]):
+        m = td.whole(64)
+        for n in td.tasks(4096):
+            y[m, n] = td.cumsum(x[m, n] * 2, m)
 
-    assert vector_time(15) > 3 * vector_time(1)
+    def vector_time(kernel, factor):
+        costs = costs_with(gather_conflict=factor)
+        return estimate_of(kernel, "tile n=64", costs=costs, M=1024, N=1024).pipes["aiv_vec"]
+
+    assert vector_time(down_the_columns, 15) > 3 * vector_time(down_the_columns, 1)
+    assert vector_time(probes.transposed, 15) == vector_time(probes.transposed, 1)  # its rows are padded
 
 
 def test_bounds_from_data_are_taken_at_full_length_and_it_says_so():
@@ -160,3 +168,13 @@ def test_roofline_counts_only_what_a_causal_mask_keeps():
     problem = problem_of(causal, {"H": 3, "S": 1000, "D": 64})
     assert roofline(problem).macs == pytest.approx(3 * 2 * 64 * 1000 * 1001 / 2)
     assert roofline(replace(problem, shape={"H": 3, "S": 0, "D": 64})).time_us == 0
+
+
+def test_neighbouring_indices_share_a_line_of_the_scalar_cache():
+    def scalar_us(rows):
+        return estimate_of(costing.lookup, f"tile m={rows} n=64; cores 1; fold m n", M=4096, N=64, K=99).pipes[
+            "aiv_scalar"
+        ]
+
+    latency_us = load_costs(find_chip(A5)).constants.l2_latency / 1650
+    assert 4096 * latency_us / 16 < scalar_us(256) < 4096 * latency_us / 4
