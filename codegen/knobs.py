@@ -11,6 +11,7 @@ from tiledsl.codegen.lower import dataflow as flow
 from tiledsl.codegen.lower.context import Context
 from tiledsl.codegen.lower.cube import granule
 from tiledsl.codegen.lower.geometry import lane_axis
+from tiledsl.codegen.lower.grouping import group_of
 from tiledsl.codegen.lower.homes import LANES, row_and_col
 from tiledsl.codegen.lower.layout import Layout, index_axes
 from tiledsl.codegen.lower.updates import splittable, why_not_split
@@ -34,6 +35,7 @@ class Loop:
 
     `extent` is the longest of them at this shape. Any tile is legal, but multiples of `granule` waste no lanes.
     `lanes` says that it runs along the last dim of a tensor, and not just of one that holds a value for each row.
+    `gathers` says that each lane needs a transfer of its own, unless the tile divides `group`.
     """
 
     extent: int
@@ -41,6 +43,8 @@ class Loop:
     granule: int
     lanes: bool
     reduced: bool
+    gathers: bool
+    group: int | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,7 +70,7 @@ class Knobs:
     cores: int
     hoist: tuple[str, ...]
     reuse: tuple[tuple[str, str], ...]  # a tensor, and a task axis that it does not depend on
-    split: tuple[str, ...]
+    split: Mapping[str, tuple[str, ...]]  # to the knobs of its task loop
     order: bool
     tensors: tuple[str, ...]  # for `buffers` and `l2`
     unroll: bool
@@ -91,6 +95,10 @@ class Knobs:
     def task_count(self, tiles: Mapping[str, int]) -> int:
         """The tasks of the largest task loop, with every axis folded."""
         return max((prod(self.trips(name, tiles) for name in names) for names in self.tasks), default=0)
+
+    def spare_parts(self, name: str, tiles: Mapping[str, int], cores: int) -> int:
+        """Into how many parts a loop can be split before its task loop has more tasks than there are cores."""
+        return cores // max(prod(self.trips(other, tiles) for other in self.split[name]), 1)
 
 
 def knobs_of(problem: Problem) -> Knobs:
@@ -123,7 +131,11 @@ def knobs_of(problem: Problem) -> Knobs:
         cores=chip.cube_cores if products else chip.vector_cores,
         hoist=_unique(shape[-1] for shape in shapes if shape and registers),
         reuse=_unique(found for tasks in kernel.body for found in _reusable(tasks, context)),
-        split=_unique(loop.axis.knob for tasks in kernel.body for loop, _ in splittable(tasks)),
+        split={
+            loop.axis.knob: tuple(axis.knob for axis in tasks.axes)
+            for tasks in kernel.body
+            for loop, _ in splittable(tasks)
+        },
         order=any(sum(axis.kind == "tiled" for axis in tasks.axes) > 1 for tasks in kernel.body),
         tensors=_unique(stmt.tensor for stmt in statements if isinstance(stmt, tile.Load | tile.Store)),
         unroll=registers,
@@ -152,6 +164,10 @@ def _loops(
     ]
     lanes = {axes[axis].knob for axis, tiled in runs if len(tiled) == 2 or axes[axis].knob not in rows}
     reduced = {axes[stmt.axis].knob for stmt in statements if isinstance(stmt, tile.Reduce)} | {p.k for p in products}
+    sources = flow.definitions(context.problem.kernel.body)
+    indices = [place for load in statements if isinstance(load, tile.Load) for place in flow.operands(load)]
+    gathers = {axes[axis].knob for place in indices for axis in place.axes}
+    groups = {axes[group[0]].knob: group[1] for place in indices if (group := group_of(place, sources))}
     loops = {}
     for name in _unique(axis.knob for axis in axes.values()):
         alike = [axis for axis in axes.values() if axis.knob == name]
@@ -159,7 +175,9 @@ def _loops(
         blocks = [granule(found.dtype) for found in products if name in (found.m, found.n, found.k)]
         extent = max(0, *(context.facts.value(axis.extent) for axis in alike))
         block = max(blocks, default=LANES if name in lanes else 1)
-        loops[name] = Loop(extent, alike[0].kind, block, name in lanes, name in reduced)
+        loops[name] = Loop(
+            extent, alike[0].kind, block, name in lanes, name in reduced, name in gathers, groups.get(name)
+        )
     return loops
 
 

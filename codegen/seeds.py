@@ -31,6 +31,8 @@ def seeds(knobs: Knobs, partial: Schedule, chip: Chip) -> Iterator[Schedule]:
         guesses = [_cube_tiles(knobs, *sizes) for sizes in (fitting if len(knobs.products) == 1 else fitting[-1:])]
     else:
         guesses = [_vector_tiles(knobs, lanes) for lanes in _VECTOR_TILES]
+    if (grouped := _within_groups(guesses[-1], knobs)) != guesses[-1]:
+        guesses.insert(0, grouped)
     for guess in guesses:
         tiles = {**guess, **partial.tile}
         yield Schedule(tile=_spread(tiles, knobs, partial), buffers=2)
@@ -82,6 +84,18 @@ def _cube_tiles(knobs: Knobs, rows: int, cols: int) -> dict[str, int]:
     }
 
 
+def _within_groups(tiles: Mapping[str, int], knobs: Knobs) -> dict[str, int]:
+    """Tiles that divide their groups, so that all lanes share an index such as `n.pos // 128`."""
+    groups = {name: group for name, loop in knobs.tile.items() if (group := loop.group)}
+    return {
+        **tiles,
+        **{
+            name: max(size for size in range(1, min(tiles[name], group) + 1) if group % size == 0)
+            for name, group in groups.items()
+        },
+    }
+
+
 def _open_task_axes(knobs: Knobs, partial: Schedule) -> list[str]:
     return [name for name in knobs.fold if name in knobs.tile and name not in partial.tile]
 
@@ -122,6 +136,8 @@ def _smallest(knobs: Knobs, name: str) -> int:
         return 1
     if knobs.products:
         return _SMALLEST_CUBE_TILE
+    if knobs.loops[name].gathers:
+        return LANES
     stepped = any(shape[1:] == (name,) and shape[0] not in knobs.fold for shape in knobs.shapes)
     return 2 * LANES if stepped else _SHORTEST_RUN
 
@@ -130,10 +146,22 @@ def _split(tiles: Mapping[str, int], knobs: Knobs, partial: Schedule) -> Schedul
     """Where there are too few tasks for the cores, a long reduction may be divided among them."""
     if not knobs.products:
         tiles = _spread(tiles, knobs, partial)
-    spare = (partial.cores or knobs.cores) // max(knobs.task_count(tiles), 1)
-    parts = {name: min(spare, knobs.trips(name, tiles) // 2) for name in knobs.split}
-    name = max(parts, key=parts.__getitem__, default=None)
-    return Schedule(tile=tiles, buffers=2, split={name: parts[name]}) if name and parts[name] > 1 else None
+    tiles, split = dict(tiles), {}
+    for tasks in dict.fromkeys(knobs.split.values()):
+        spare = {name: knobs.spare_parts(name, tiles, partial.cores or knobs.cores) for name in knobs.split}
+        cut = {name: _cut_for(spare[name], name, tiles, knobs, partial) for name in spare if knobs.split[name] == tasks}
+        parts = {name: min(spare[name], knobs.trips(name, cut[name]) // 2) for name in cut}
+        if parts[name := max(parts, key=parts.__getitem__)] > 1:
+            tiles, split[name] = cut[name], parts[name]
+    return Schedule(tile=tiles, buffers=2, split=split) if split else None
+
+
+def _cut_for(parts: int, name: str, tiles: Mapping[str, int], knobs: Knobs, partial: Schedule) -> dict[str, int]:
+    """The tiles, with that of a vector loop small enough for each part to have two."""
+    if knobs.products or name not in knobs.tile or name in partial.tile:
+        return dict(tiles)
+    wanted = max(knobs.loops[name].extent // max(2 * parts, 1), _smallest(knobs, name))
+    return {**tiles, name: min(tiles[name], _rounded(knobs, name, wanted))}
 
 
 def complete(seed: Schedule, partial: Schedule, knobs: Knobs, chip: Chip) -> Schedule:

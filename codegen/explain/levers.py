@@ -95,6 +95,12 @@ def _whole_rows(start: _Start) -> Iterator[Schedule]:
             yield replace(start.schedule, tile={name: -(-loop.extent // loop.granule) * loop.granule}, hoist=None)
 
 
+def _within_groups(start: _Start) -> Iterator[Schedule]:
+    for name, loop in start.knobs.tile.items():
+        if loop.group and loop.group % start.schedule.tile[name]:
+            yield replace(start.schedule, tile={**start.schedule.tile, name: loop.group}, inner={})
+
+
 def _order(start: _Start) -> Iterator[Schedule]:
     if start.knobs.order:
         for order in (Order("linear"), Order("grouped", 4), Order("grouped", 8), Order("diagonal")):
@@ -111,9 +117,8 @@ def _bypass(start: _Start) -> Iterator[Schedule]:
 
 def _split(start: _Start) -> Iterator[Schedule]:
     tiles = start.schedule.tile
-    spare = start.knobs.cores // max(start.knobs.task_count(tiles), 1)
     for name in start.knobs.split:
-        now = start.schedule.split.get(name, 1)
+        now, spare = start.schedule.split.get(name, 1), start.knobs.spare_parts(name, tiles, start.knobs.cores)
         for parts in (spare, spare // 2, 2 * now, now // 2):
             if 1 <= parts <= min(start.knobs.trips(name, tiles), MOST_PARTS):
                 yield replace(start.schedule, split={**start.schedule.split, name: parts})
@@ -153,6 +158,7 @@ _LEVERS: tuple[tuple[str, str, Callable[[_Start], Iterator[Schedule]]], ...] = (
     ("larger M tile", "it gains less than its bytes suggest when L2 serves the re-reads", _larger_m),
     ("hoist the mask", "it can lose a little on narrow rows, and Ascend C gains less than PyPTO-Pro", _hoist),
     ("keep a row on chip", "the order of rounding changes", _whole_rows),
+    ("share an index", "small groups mean short transfers", _within_groups),
     ("task order", "it helps only when the operands exceed L2", _order),
     ("L2 policy", "a tensor that is read again, by this kernel or the next, then comes from DRAM", _bypass),
     ("split a reduction", "with too many parts the merge dominates", _split),

@@ -11,6 +11,7 @@ from tiledsl.codegen.lower.context import Context, Phases
 from tiledsl.codegen.lower.fences import synchronise
 from tiledsl.codegen.lower.folding import fold, reuse
 from tiledsl.codegen.lower.forwarding import forward
+from tiledsl.codegen.lower.grouping import share_indices
 from tiledsl.codegen.lower.masks import apply_masks
 from tiledsl.codegen.lower.memory import allocate
 from tiledsl.codegen.lower.partition import partition
@@ -42,6 +43,7 @@ TILE_PASSES: tuple[Callable[[Phases, Context], Phases], ...] = (
     split,
     flatten,
     fold,
+    share_indices,
     apply_masks,
     forward,
     simplify,

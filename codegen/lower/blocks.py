@@ -99,14 +99,23 @@ class BlockWriter:
                 return self._add(vector.Iota(name, "cols" if axis == self.domain[-1] else "rows", origin))
             case tile.Op() as op:
                 return self._add(vector.Splat(name, bool_, 1)) if self._is_true(value) else self._apply(op)
-        return self._add(vector.Read(name, self._values.homes[name].access(self.domain)))
+        return self._add(vector.Read(name, self._unshifted(self._values.homes[name]).access(self.domain)))
+
+    def _unshifted(self, home: Home) -> Home:
+        """A transfer that is clipped at the start of its rows shifts them, but only in the tiles at that edge."""
+        if not home.window or home.strides[-1] < 0:
+            return home
+        self.interior.append(ex.eq(first := home.window[0], 0))
+        return replace(home, offset=home.offset + first * home.strides[-1], window=None) if self._inside else home
 
     def _apply(self, op: tile.Op) -> str:
         if isinstance(op, nodes.Shift):
             access = self._values.homes[op.args[0].name].access(self.domain)
             window = ex.const(op.distance), ex.const(self._values.share.tiles[op.axis].size)
             offset = access.offset - op.distance * access.col_stride
-            return self._add(vector.Read(op.result.name, replace(access, offset=offset, window=window)))
+            inside = not offset.terms and offset.const >= 0
+            shifted = replace(access, offset=offset, window=None if inside else window)
+            return self._add(vector.Read(op.result.name, shifted))
         if op.op == "broadcast":
             return self._node(op.args[0])
         if op.op in ("where", "and") and self._is_true(op.args[0]):

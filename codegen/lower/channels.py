@@ -112,9 +112,10 @@ def _relieve(rings: list[Ring], hand_offs: list[HandOff], crowded: set[_Pair], c
             return True
         labels = ", ".join(dict.fromkeys(buffer.label for ring in rivals for item in ring for buffer in item.buffers))
         between = f"{pair[1]} and {pair[2]}" if pair else "the cube and the vector cores"
+        fewer = "use fewer buffers" if pair else "give fewer dots an operand that is computed, masked or gathered"
         raise ScheduleError(
             f"the hand-offs of {labels} need {count} flags between {between}, and there are {most}",
-            "use fewer buffers, or divide the kernel into several task loops",
+            f"{fewer}, or divide the kernel into several task loops",
         )
     for space in _L0:
         sized = sorted(((_bytes(ring, space), ring) for ring in rings), key=lambda entry: -entry[0])

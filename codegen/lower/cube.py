@@ -10,7 +10,7 @@ from tiledsl.codegen.lower.geometry import margins_of
 from tiledsl.codegen.lower.homes import Domain, Home, round_up, row_and_col, when
 from tiledsl.codegen.lower.layout import Layout, index_axes
 from tiledsl.codegen.lower.sharing import Share
-from tiledsl.codegen.lower.transfers import MOST_ROWS, holds, window
+from tiledsl.codegen.lower.transfers import MOST_ROWS, holds, lanes_inside, window
 from tiledsl.dtypes import DType
 from tiledsl.errors import ScheduleError, Span
 from tiledsl.ir import core, tile
@@ -74,17 +74,30 @@ class Cube:
         return window(access, tensor, origins, axes[0] if len(axes) == 2 else None, self._context)
 
     def load(self, load: tile.Load, tensor: core.Tensor, copies: int, pages: int, page: Expr) -> core.Body:
-        """GM to L1. An index from data that misses the tensor gives zeros."""
-        axes = index_axes(load.index, self._context)
+        """GM to L1. What lies outside the tensor is zeros."""
+        context = self._context
+        axes = index_axes(load.index, context)
         buffer = self._buffer(
             load.tensor, Space.L1, tensor.dtype, self._sizes(axes), granule(tensor.dtype), copies, pages
         )
         self._held[load.result.name] = _Held(buffer, axes, page)
-        target = core.Tile(buffer, page=page)
-        move = core.Move(target, self._window(load, tensor, axes), *self._lengths(axes), load.span)
-        if margins := margins_of(load, self._context):
-            return (core.If(holds(margins, self._context), (move,), (core.Clear(target, load.span),)),)
-        return (move,)
+        target, margins = core.Tile(buffer, page=page), margins_of(load, context)
+        clear = core.Clear(target, load.span)
+        lets: list[core.Stmt] = []
+        lengths, cut, some = [], ex.FALSE, ex.TRUE
+        for axis in axes:
+            tiling = context.tiles[axis]
+            length = lanes_inside(axis, tiling, margins, context)[1]
+            if length != tiling.length:
+                lets.append(core.Let(name := context.names.fresh(f"{axis}_to"), length))
+                length = ex.sym(name)
+                cut, some = ex.apply("or", cut, ex.lt(length, tiling.length)), ex.all_of([some, ex.lt(0, length)])
+            lengths.append(length)
+        move = core.Move(target, self._window(load, tensor, axes), *row_and_col(lengths, ONE), load.span)
+        body = (*when(cut, clear, core.Fence(core.Pipe.MTE2)), *when(some, move))
+        if scalars := [margin for margin in margins if not context.tile_axes(margin)]:
+            body = (core.If(holds(scalars, context), body, (clear,)),)
+        return *lets, *body
 
     def receive(self, value: tile.Value, home: Home, span: Span) -> tuple[core.Body, core.Body]:
         """UB to L1: what sends the operand once it is computed, and what the cube does before its first use."""

@@ -110,14 +110,14 @@ class Fusion:
 
     def _group(self) -> list[_Group]:
         groups: list[_Group] = []  # last first
-        readers: dict[str, list[tuple[int, bool]]] = {}  # each reader's group, and whether it needs the value in UB
+        readers: dict[str, list[tuple[int, int]]] = {}  # each reader's group, and its shift, for which it needs UB
         overwrites: dict[core.Buffer, int] = {}
         homes = self.values.homes
         for item in reversed(self._items):
             stmt = item.stmt
             reduces = stmt.axis if isinstance(stmt, tile.Reduce) else None
             users = readers.get(stmt.result.name, []) if stmt else []
-            earliest = [at + (apart or reduces is not None) for at, apart in users]
+            earliest = [at + (shift > 0 or reduces is not None) for at, shift in users]
             sources = (homes[value.name].buffer for value in item.inputs if value.name in homes)
             earliest += [overwrites[buffer] for buffer in sources if buffer in overwrites]
             at = max(earliest, default=0)
@@ -128,19 +128,20 @@ class Fusion:
             groups[at].items.append(item)
             groups[at].reduces = groups[at].reduces or reduces
             if stmt and (self._unread[stmt.result.name] > 0 or any(user != at for user, _ in users)):
-                item.target = self._temporary(stmt.result, item.domain)
+                item.target = self._temporary(stmt.result, item.domain, max((shift for _, shift in users), default=0))
             elif item.target:
                 overwrites[item.target.buffer] = at
             for value in item.inputs:
-                readers.setdefault(value.name, []).append((at, isinstance(stmt, nodes.Shift)))
+                readers.setdefault(value.name, []).append((at, stmt.distance if isinstance(stmt, nodes.Shift) else 0))
         for group in groups:
             group.items.reverse()
         return groups[::-1]
 
-    def _temporary(self, value: Value, domain: Domain) -> Home:
+    def _temporary(self, value: Value, domain: Domain, shift: int) -> Home:
+        """With room before each row, a shifted read stays in the buffer, and may be a plain load."""
         axes = tuple(axis for axis in domain if axis in value.axes)
         home = self.values.homes[value.name] = dense_home(
-            value.name, value.dtype, axes, self._share.tiles, self._context
+            value.name, value.dtype, axes, self._share.tiles, self._context, lead=shift
         )
         return home
 

@@ -62,11 +62,15 @@ def is_rectangle(access: Transfer, context: Context) -> bool:
 
 
 def feeds_cube(load: tile.Load, written: set[str], context: Context) -> bool:
-    """Whether a dot's operand can go from GM straight to L1; if not, the vector cores prepare it."""
+    """Whether a dot's operand can go from GM straight to L1; if not, the vector cores prepare it.
+
+    A transfer can stop short of the end of a tile in L1, which is then zero, but cannot start in its middle.
+    """
     if load.tensor in written or not is_rectangle(load, context):
         return False
-    found = edges(load, context)
-    return not found.dead and not any(context.tile_axes(margin) for margin in found.zero)
+    return all(
+        margin.coefficient(axis) < 0 for margin in margins_of(load, context) for axis in context.tile_axes(margin)
+    )
 
 
 def margins_of(access: Transfer, context: Context) -> tuple[Expr, ...]:

@@ -9,7 +9,7 @@ from typing import TypeVar
 from tiledsl.codegen.lower.context import Context, Tiling
 from tiledsl.dtypes import DType
 from tiledsl.ir import core
-from tiledsl.ir.expr import TRUE, ZERO, Expr
+from tiledsl.ir.expr import TRUE, ZERO, Expr, const
 from tiledsl.ir.vector import Access
 
 LANES = 64  # rows in UB are padded to whole registers of 32-bit lanes
@@ -57,12 +57,14 @@ def dense_home(
     context: Context,
     copies: int = 1,
     pages: int = 1,
+    lead: int = 0,
 ) -> Home:
-    """A new buffer that holds a tile row by row."""
+    """A new buffer that holds a tile row by row, each after `lead` or more unused elements."""
     rows, cols = row_and_col((tiles[axis].size for axis in axes), 1)
-    pitch = round_up(cols, LANES)
+    lead = round_up(lead, LANES)
+    pitch = lead + round_up(cols, LANES)
     buffer = core.Buffer(context.names.fresh(f"{label}_ub"), label, core.Space.UB, dtype, rows, pitch, copies, pages)
-    return Home(buffer, axes, (pitch, 1)[2 - len(axes) :])
+    return Home(buffer, axes, (pitch, 1)[2 - len(axes) :], const(lead))
 
 
 def when(condition: Expr, *body: core.Stmt) -> core.Body:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from tiledsl.codegen.lower.context import Context
+from tiledsl.codegen.lower.homes import LANES
 from tiledsl.ir import tile
 from tiledsl.ir.expr import Expr
 
@@ -14,12 +15,15 @@ class Layout:
     """One orientation for each pair of axes: the one that most transfers have, so that few tiles are transposed.
 
     A pair that never meets GM, such as attention's scores, puts an axis that is reduced along the lanes.
+    But rows are padded to whole registers, so away from the cube a long axis that no schedule can cut goes there.
     """
 
     def __init__(self, body: tile.Body, context: Context) -> None:
         self._votes: Counter[tuple[str, ...]] = Counter()
         self._reduced: set[str] = set()
         self._age = {name: at for at, name in enumerate(context.axes)}
+        self._long = {axis.name for axis in context.problem.kernel.wholes if context.facts.value(axis.extent) > LANES}
+        self._on_cube: set[frozenset[str]] = set()
         for stmt in tile.walk(body):
             match stmt:
                 case tile.Load() | tile.Store():
@@ -29,10 +33,13 @@ class Layout:
                     self._reduced.add(stmt.axis)
                 case tile.Dot():
                     self._reduced.add(stmt.over)
+                    self._on_cube.update(frozenset(value.axes) for value in (stmt.a, stmt.b, stmt.result))
 
     def order(self, axes: Iterable[str]) -> tuple[str, ...]:
         """The axes as (row, lane), or as they are if there are fewer than two."""
-        usual = tuple(sorted(axes, key=lambda name: (name in self._reduced, self._age[name])))
+        names = frozenset(axes)
+        long = () if names in self._on_cube else self._long
+        usual = tuple(sorted(names, key=lambda name: (name in long, name in self._reduced, self._age[name])))
         return usual[::-1] if self._votes[usual[::-1]] > self._votes[usual] else usual
 
 

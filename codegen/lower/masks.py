@@ -50,7 +50,7 @@ class _Masking:
         self._symbols = {name for stmt in tile.walk(phase) for name in flow.symbols(stmt)}
         self._live: dict[str, Live] = {}
         self._bounds: Live = ()  # of the enclosing loops
-        self._unfilled: dict[str, Value] = {}  # loads that the cube can fill with zeros itself
+        self._unfilled: dict[str, Value] = {}  # loads whose lanes outside the tensor the cube can zero itself
         self._zeroed = flow.Renaming()  # dead scalars count as 0 in expressions
         self._build = nodes.Builder(context.names, context.problem.kernel.span)
 
@@ -124,12 +124,23 @@ class _Masking:
                 self._zeroed.symbols[value.name] = ex.sym(self._zero(self._of(value), value).name)
 
     def _either(self, condition: Value, a: Value, b: Value) -> Live:
+        """Where `td.where` is live. A side's edge needs no mask if the condition keeps that side within it."""
         only_a, only_b = _less(self._of(a), self._of(b)), _less(self._of(b), self._of(a))
         common = _less(self._of(a), only_a)
+        margin = as_margin(condition, self._sources)
+        only_a = self._unless_implied(only_a, self._conjuncts(condition))
+        only_b = self._unless_implied(only_b, (-1 - self._zeroed(margin),) if margin else ())
         if not (only_a or only_b):
             return common
         build = self._build
         return (*common, build.op("where", condition, self._mask(only_a, build), self._mask(only_b, build)))
+
+    def _unless_implied(self, live: Live, known: Live) -> Live:
+        def is_implied(item: Condition) -> bool:
+            slacks = (item - margin for margin in known if isinstance(item, Expr) and isinstance(margin, Expr))
+            return any(self._context.facts.always(slack) for slack in slacks)
+
+        return tuple(item for item in live if not is_implied(item))
 
     def _load(self, load: tile.Load) -> None:
         context, build, result = self._context, self._build, load.result
@@ -144,11 +155,10 @@ class _Masking:
                 zero += [build.op("lt", wide, build.scalar(wide.dtype, extent))]
         self._live[result.name] = _join(found.dead, *map(self._of, flow.operands(load)))
         if not zero or (not result.axes and result.dtype.kind != "float"):
-            build.body.append(load)
-            return
-        raw = replace(load, result=build.value(result.name, result.dtype, result.axes))
-        build.body.append(raw)
-        build.define(result, "where", self._mask(tuple(zero), build), raw.result, build.full(result.dtype, 0))
+            build.body.append(raw := load)
+        else:
+            build.body.append(raw := replace(load, result=build.value(result.name, result.dtype, result.axes)))
+            build.define(result, "where", self._mask(tuple(zero), build), raw.result, build.full(result.dtype, 0))
         if feeds_cube(load, self._written, context):
             self._unfilled[result.name] = raw.result
 
@@ -187,15 +197,17 @@ class _Masking:
         """Zeroes a dead step in both operands, and a dead row in the result too, since 0 times NaN is NaN."""
         live_a, live_b = self._at(dot.a), self._at(dot.b)
         steps = self._within(_join(live_a, live_b), (dot.over,))
-        a, b = (
-            self._zero(live, value) if live else self._unfilled.get(value.name, value)
-            for value, live in ((dot.a, _join(live_a, steps)), (dot.b, _join(live_b, steps)))
-        )
+        a, b = self._operand(dot.a, _join(live_a, steps)), self._operand(dot.b, _join(live_b, steps))
         rows = _less(self._within(_join(self._of(dot.a), self._of(dot.b)), dot.result.axes), steps)
         product = self._build.value(dot.result.name, dot.result.dtype, dot.result.axes) if rows else dot.result
         self._build.body.append(tile.Dot(product, a, b, dot.over, dot.span))
         if rows:
             self._build.define(dot.result, "broadcast", self._zero(rows, product))
+
+    def _operand(self, value: Value, live: Live) -> Value:
+        if value.name in self._unfilled and not _less(live, self._of(value)):
+            return self._unfilled[value.name]
+        return self._zero(live, value)
 
     def _steps(self, loop: tile.Steps) -> None:
         for carry in loop.carries:

@@ -13,7 +13,7 @@ from tiledsl.ir.core import Pipe
 from tiledsl.ir.expr import Expr
 from tiledsl.ir.tile import Side
 
-_CUBE_PIPES = (Pipe.MTE1, Pipe.M, Pipe.FIX)
+_CUBE_FENCES = (Pipe.MTE2, Pipe.MTE1, Pipe.M, Pipe.FIX)  # no two loads into UB overlap, so MTE2's are the cube's too
 
 
 def pipeline(program: core.Program, context: Context) -> core.Program:
@@ -96,7 +96,7 @@ class _Projection:
             case core.Work():
                 return stmt.side == self._side
             case core.Fence(pipe):
-                return (pipe in _CUBE_PIPES) == (self._side == "cube")
+                return (pipe in _CUBE_FENCES) == (self._side == "cube")
             case core.Acquire(name, end) | core.Release(name, end):
                 channel = self._channels[name]
                 return (channel.side == self._side) != (channel.crosses and end == "consumer")

@@ -68,6 +68,11 @@ def as_margin(mask: Value, sources: Mapping[str, tile.Stmt]) -> Expr | None:
     return None
 
 
+def as_expression(value: Value, sources: Mapping[str, tile.Stmt]) -> Expr | None:
+    """An integer tile as an expression of positions and scalars, if it is one."""
+    return _trace(value, sources, _DEPTH)
+
+
 def _trace(value: Value, sources: Mapping[str, tile.Stmt], depth: int) -> Expr | None:
     if value.dtype.kind != "int" or value.dtype.size < 4 or not depth:
         return None

@@ -58,7 +58,7 @@ class Traffic:
         strand = strand_of(store, self._context) if len(braid) > 1 else None
         if store is braid[0]:
             route = Route(strand.base if strand else store, stream.share.tiles, self._context, gapless=bool(strand))
-            self._open[id(store)] = route, route.home(stream.copies(store.tensor))
+            self._open[id(store)] = route, route.home(stream.copies(store.tensor), stream.layout)
             stream.now(*route.lets)
         route, home = self._open[id(braid[0])]
         stream.fusion.write(store.value, home.shifted(strand.residue if strand else 0), store.span)
@@ -88,7 +88,7 @@ class Traffic:
             if steering:
                 stream.flush()
             route = Route(access, stream.share.tiles, self._context, gapless=bool(strand))
-            home = stream.level.runs[key] = replace(route.home(copies, pages), page=page)
+            home = stream.level.runs[key] = replace(route.home(copies, stream.layout, pages), page=page)
             stream.now(*route.lets, *self._moves(route, home, load, steering))
         return stream.level.runs[key].shifted(strand.residue if strand else 0)
 

@@ -9,7 +9,7 @@ from tiledsl.codegen.lower.context import Context, Tiling
 from tiledsl.codegen.lower.facts import at_least_zero
 from tiledsl.codegen.lower.geometry import Transfer, lane_axis, margins_of
 from tiledsl.codegen.lower.homes import LANES, Home, round_up, when
-from tiledsl.codegen.lower.layout import index_axes
+from tiledsl.codegen.lower.layout import Layout, index_axes
 from tiledsl.codegen.overflow import CapacityError
 from tiledsl.ir import core, tile
 from tiledsl.ir import expr as ex
@@ -33,6 +33,19 @@ def window(
 
 def holds(margins: list[Expr] | tuple[Expr, ...], context: Context) -> Expr:
     return ex.all_of(at_least_zero(context.facts.tidy(margin)) for margin in margins)
+
+
+def lanes_inside(axis: str, tiling: Tiling, margins: tuple[Expr, ...], context: Context) -> tuple[Expr, Expr]:
+    """From which lane of a tile to which every margin is 0 or more. The range may be empty."""
+    low, high = ZERO, tiling.length
+    for margin in margins:
+        if slope := margin.coefficient(axis):
+            first = context.facts.tidy(margin).substitute({axis: tiling.origin})
+            if slope > 0:
+                low = ex.maximum(low, -(first // slope))
+            else:
+                high = ex.minimum(high, first // -slope + 1)
+    return low, high
 
 
 class Route:
@@ -66,14 +79,7 @@ class Route:
     def _clip(self, axis: str, margins: tuple[Expr, ...]) -> tuple[Expr, Expr]:
         """The lanes of the tile that are moved."""
         tiling = self._tiles[axis]
-        low, high = ZERO, tiling.length
-        for margin in margins:
-            if slope := margin.coefficient(axis):
-                first = self._context.facts.tidy(margin).substitute({axis: tiling.origin})
-                if slope > 0:
-                    low = ex.maximum(low, -(first // slope))
-                else:
-                    high = ex.minimum(high, first // -slope + 1)
+        low, high = lanes_inside(axis, tiling, margins, self._context)
         return self._name(f"{axis}_from", low, ZERO), self._name(f"{axis}_to", high, tiling.length)
 
     def _name(self, name: str, value: Expr, usual: Expr) -> Expr:
@@ -82,11 +88,16 @@ class Route:
         self.lets.append(core.Let(fresh := self._context.names.fresh(name), value))
         return ex.sym(fresh)
 
-    def home(self, copies: int, pages: int = 1) -> Home:
-        """A new buffer for the transfers, and where each lane lies in it."""
+    def home(self, copies: int, layout: Layout, pages: int = 1) -> Home:
+        """A new buffer for the transfers, and where each lane lies in it.
+
+        If registers will gather or scatter its columns, one more block a row spreads each column over UB's banks.
+        """
         sizes = [self._tiles[axis].size for axis in self._rows]
         if self._lane or not sizes:
             pitch = round_up(abs(self._step) * (self._tiles[self._lane].size if self._lane else 1), LANES)
+            if self._context.chip.features.registers and layout.order(self.axes) != self.axes:
+                pitch += BLOCK // self._dtype.size
         else:
             pitch = BLOCK // self._dtype.size
         rows = sizes[0] * sizes[1] if len(sizes) == 2 else max(sizes, default=1)

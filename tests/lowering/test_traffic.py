@@ -5,7 +5,7 @@ import pytest
 
 import tiledsl as td
 from support.examples import EXAMPLES
-from support.lowering import A2, A5, program_of
+from support.lowering import A2, A5, checked_run, program_of
 from support.probes import PROBES, SHAPE
 from support.tracing import trace
 from tiledsl.ir import core
@@ -140,3 +140,38 @@ def test_updates_in_place_move_each_element_once_each_way(soc):
     run = trace(momentum.options(soc=soc, schedule="tile n=128; cores 2"), p.copy(), m.copy(), g)
     assert (run.counters.gm_read_bytes, run.counters.gm_write_bytes) == (12_000, 8_000)
     assert np.array_equal(run.result[0], p * 0.25 - (m * 0.5 + g))
+
+
+def moves_of(program):
+    return [work for work in core.walk(program.body) if isinstance(work, core.Move)]
+
+
+@pytest.mark.parametrize("soc", [A5, A2])
+def test_operands_that_hang_over_their_tensors_go_straight_to_the_cube(soc):
+    loads = [move for move in moves_of(program_of(PROBES["chunked"], SHAPE, soc=soc)) if move.reads[0].name in "qkv"]
+    assert {move.target.space for move in loads} == {core.Space.L1}
+
+
+def test_padding_with_where_does_not_read_the_output():
+    assert "y" not in {move.reads[0].name for move in moves_of(program_of(PROBES["padded"], SHAPE, "tile n=64"))}
+
+
+@pytest.mark.parametrize(("tiles", "scales"), [("tile m=8 n=64", 5), ("tile m=4 n=64", 10), ("tile m=6 n=64", 37)])
+def test_a_tile_within_one_group_loads_its_scales_once(tiles, scales):
+    run = checked_run(PROBES["block_scaled"], SHAPE, tiles)
+    assert run.bytes_read["scale"] == scales * SHAPE["N"] * 4
+
+
+def test_each_task_loop_gets_its_own_split_by_default():
+    @td.kernel
+    def scaled_by_top(x: td.In[td.f32, 4096, 4096], top: td.Scratch[td.f32, 1], y: td.Out[td.f32, 4096, 4096]):
+        for _ in td.tasks(td.each(1)):
+            most = td.zeros(td.f32)
+            for r in td.steps(4096):
+                for c in td.steps(4096):
+                    most = td.maximum(most, td.max(td.max(x[r, c], c), r))
+            top[0] = most
+        for m, n in td.tasks(4096, 4096):
+            y[m, n] = x[m, n] / top[0]
+
+    assert "split r=56" in program_of(scaled_by_top, {}).schedule

@@ -197,5 +197,52 @@ def windowed(q: In[f16, S, D], k: In[f16, L, D], v: In[f16, L, D], o: Out[f32, S
         o[i, d] = td.where(den > 0, acc / den, 0)
 
 
+@td.kernel
+def padded(x: In[f32, M, N], y: Out[f32, M, N]):
+    for m, n in td.tasks(M, N):
+        y[m, n] = td.where(n.pos >= 2, x[m, n - 2], 0) + td.where(n.pos + 1 >= N, -1, x[m, n + 1])
+
+
+@td.kernel
+def block_scaled(x: In[f32, M, N], scale: In[f32, (M + 7) // 8, N], shift: In[i32, (N + 63) // 64], y: Out[f32, M, N]):
+    for m in td.tasks(M):
+        for n in td.steps(N):
+            y[m, n] = x[m, n] * scale[m.pos // 8, n] + shift[n.pos // 64]
+        for n in td.steps(N, start=5):
+            y[m, n] += shift[n.pos // 64]
+
+
+@td.kernel
+def chunked(q: In[f16, S, D], k: In[f16, S, D], v: In[f16, S, N], o: Out[f32, S, N]):
+    """Linear attention, whose last chunk hangs over the end of every tensor."""
+    d, i, j = td.whole(D), td.whole(32), td.whole(32)
+    for n in td.tasks(N):
+        state = td.zeros(f32, d, n)
+        for c in td.steps(td.each((S + 31) // 32)):
+            queries, keys, values = q[c * 32 + i, d], k[c * 32 + j, d], v[c * 32 + j, n]
+            scores = td.where(i.pos >= j.pos, td.dot(queries, keys, over=d), 0).to(f16)
+            o[c * 32 + i, n] = td.dot(scores, values, over=j) + td.dot(queries, state.to(f16), over=d)
+            state = state * 0.5 + td.dot(keys, values, over=j)
+
+
+@td.kernel
+def overhanging(a: In[f16, M, K], b: In[f16, N, K], y: Out[f32, M, N]):
+    for m, n in td.tasks(M, N):
+        acc = td.zeros(f32, m, n)
+        for k in td.steps(K):
+            acc += td.dot(a[2 * m + 3, k + 21], b[n + 70, k + 21], over=k)
+        y[m, n] = acc
+
+
+@td.kernel
+def histogram(ids: In[i32, L], counts: Out[i32, K]):
+    k = td.whole(K)
+    for _ in td.tasks(td.each(1)):
+        total = td.zeros(i32, k)
+        for j in td.steps(L):
+            total += td.sum((ids[j] == k.pos).to(i32), j)
+        counts[k] = total
+
+
 SHAPE = {"M": 37, "N": 150, "K": 70, "B": 3, "S": 90, "L": 130, "D": 48}
 PROBES = {name: value for name, value in dict(globals()).items() if isinstance(value, td.Kernel)}
