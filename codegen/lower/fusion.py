@@ -164,10 +164,10 @@ class Fusion:
         call = vector.Vector(
             tuple(writer.write(group.items) for writer, group in zip(masked, groups, strict=True)), unroll
         )
-        conditions = [found for writer in masked if len(writer.domain) == 2 for found in writer.interior]
-        if not conditions:
+        if not any(writer.interior for writer in masked if len(writer.domain) == 2):
             return (call,)
-        blocks = (BlockWriter(self.values, group.domain, len(group.domain) == 2).write(group.items) for group in groups)
+        conditions = [found for writer in masked for found in writer.interior]
+        blocks = (BlockWriter(self.values, group.domain, True).write(group.items) for group in groups)
         return (core.If(ex.all_of(dict.fromkeys(conditions)), (vector.Vector(tuple(blocks), unroll),), (call,)),)
 
 
