@@ -16,7 +16,7 @@ from tiledsl.codegen.gym.terms import HELPERS, Term, Terms, elementwise, inside
 from tiledsl.codegen.pypto.interface import Interface
 from tiledsl.codegen.pypto.text import Lines, number, torch_dtype, tupled
 from tiledsl.dtypes import DType, bf16, bool_, f16, f32, i32
-from tiledsl.ir import tile
+from tiledsl.ir import ops, tile
 from tiledsl.ir.expr import Expr, sym
 
 _LONGEST_INLINE = 60
@@ -121,6 +121,8 @@ class Reference:
             return args[args[0] is zero]
         if op.op == "cast" and args[0].dtype is f32 and op.result.dtype in (f16, bf16):
             self.unrounded[op.result.name] = args[0]
+        if ops.OPS[op.op].rule == "bits":
+            args = [self.terms.wrapped(arg) for arg in args]
         if all(arg.python for arg in args[op.op == "where" :]) or (op.op == "where" and args[0].python):
             args = [self.terms.dense(arg, arg.axes) for arg in args]
         live = tuple(dict.fromkeys(mask for arg in args[: 1 if op.op == "where" else None] for mask in arg.live))

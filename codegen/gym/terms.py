@@ -14,7 +14,8 @@ from tiledsl.ir import tile
 from tiledsl.ir.expr import Call, Expr, sym
 
 _INFIX = {
-    **{"add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|"},
+    **{"add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|", "xor": "^"},
+    **{"bitand": "&", "bitor": "|", "bitxor": "^", "shl": "<<", "shr": ">>"},
     **{"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="},
 }
 
@@ -161,6 +162,13 @@ class Terms:
             return term
         return Term(text, term.dtype, tuple(axes), term.live)
 
+    def wrapped(self, term: Term) -> Term:
+        """An integer in the width of its dtype. A Python one that is computed when the kernel runs may be wider."""
+        if not term.python or term.bare.removeprefix("-").isdigit():
+            return term
+        text = f"torch.tensor({term.bare}, device=device).to({torch_dtype(term.dtype)})"
+        return replace(term, text=text, python=False)
+
     def mask(self, masks: Sequence[Term], axes: Sequence[str]) -> str:
         return " & ".join(mask.spread(axes, bare=len(masks) == 1) for mask in masks)
 
@@ -216,7 +224,7 @@ def elementwise(op: str, dtype: DType, args: Sequence[Term], texts: Sequence[str
     bare = [Term(text, dtype).bare for text in texts]
     if op in _INFIX:
         return f"({texts[0]} {_INFIX[op]} {texts[1]})"
-    if op in ("neg", "not"):
+    if op in ("neg", "not", "bitnot"):
         return f"({'-' if op == 'neg' else '~'}{texts[0]})"
     if op in ("floordiv", "mod"):
         if texts[1].isdigit() and int(texts[1]):

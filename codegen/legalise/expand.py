@@ -15,7 +15,7 @@ from tiledsl.ir.vector import Access, Apply, Block, Fold, Iota, Node, Read, Spla
 __all__ = ["Native", "expand"]
 
 _RULES = formulas.RULES | pairs.RULES
-_STAYS_IN_RANGE = frozenset(("maximum", "minimum", "where", "mod"))
+_STAYS_IN_RANGE = frozenset(("maximum", "minimum", "where", "mod", "bitand", "bitor", "bitxor", "bitnot", "shr"))
 
 Effect = tuple[Write | Fold, Value]
 

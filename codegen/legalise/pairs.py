@@ -65,6 +65,27 @@ def where(mask: Value, a: Value, b: Value) -> Value:
     return pair(mask.where(a.args[0], b.args[0]), mask.where(a.args[1], b.args[1]))
 
 
+def _by_halves(op: str) -> Rule:
+    def rule(*operands: Value) -> Value:
+        return pair(*(operands[0].graph.apply(op, *(each.args[half] for each in operands)) for half in (0, 1)))
+
+    return rule
+
+
+def shift_left(x: Value, by: Value) -> Value:
+    (low, high), bits = x.args, by.amount
+    if bits >= 32:
+        return pair(x.graph.splat(0, i32), low << (bits - 32))
+    return pair(low << bits, (high << bits) + (low >> (32 - bits)).low_bits(bits)) if bits else x
+
+
+def shift_right(x: Value, by: Value) -> Value:
+    (low, high), bits = x.args, by.amount
+    if bits >= 32:
+        return pair(high >> (bits - 32), high >> 31)
+    return pair((low >> bits).low_bits(32 - bits) + (high << (32 - bits)), high >> bits) if bits else x
+
+
 def from_i32(x: Value) -> Value:
     return pair(x, x >> 31)
 
@@ -110,4 +131,7 @@ RULES: dict[tuple[str, DType], Rule] = {
     ("maximum", i64): lambda a, b: (a < b).where(b, a),
     ("minimum", i64): lambda a, b: (a < b).where(a, b),
     ("where", i64): where,
+    ("shl", i64): shift_left,
+    ("shr", i64): shift_right,
+    **{(op, i64): _by_halves(op) for op in ("bitand", "bitor", "bitxor", "bitnot")},
 }

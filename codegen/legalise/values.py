@@ -22,8 +22,7 @@ Rule = Callable[..., "Value"]
 class Native:
     """What an architecture does in one step.
 
-    - `ops` lists operations by the dtype of their last operand. Besides those of the tile IR it may name `splat`,
-      and on `i32` `shr` (arithmetic, by a constant) and `bitand`, and on `bool_` `xor`.
+    - `ops` lists operations by the dtype of their last operand. Besides those of the tile IR it may name `splat`.
     - `casts` holds `(from, to)` pairs. They round to nearest even, are IEEE to f16 and bf16, and from `f32` to `i32`
       saturate with NaN to 0. A cast to `i8` or fp8 is only given values that fit.
     - `rules` adds to the shared rules, or replaces them: for an operation and dtype, a function of the operands.
@@ -91,6 +90,9 @@ class Value:
     def __abs__(self) -> Value:
         return self.graph.apply("abs", self)
 
+    def __lshift__(self, bits: int) -> Value:
+        return self.graph.apply("shl", self, bits)
+
     def __rshift__(self, bits: int) -> Value:
         return self.graph.apply("shr", self, bits)
 
@@ -120,9 +122,14 @@ class Value:
 
     def low_bits(self, count: int) -> Value:
         """The lowest `count` bits of an `i32`, which is its flooring remainder by `2 ** count`."""
-        if self.graph.has("bitand", i32):
-            return self.apply("bitand", (1 << count) - 1)
-        return self - (self >> count) * (1 << count)
+        return self.apply("bitand", (1 << count) - 1)
+
+    @property
+    def amount(self) -> int:
+        """The constant that a shift has as its second operand."""
+        number = (self.args[0] if self.op == "pair" else self).number
+        assert number is not None
+        return int(number)
 
 
 class Graph:

@@ -124,7 +124,9 @@ class RandomBlock:
 
     def arithmetic(self):
         dtype = self.rng.choice([f32, f32, f16, i32])
-        op = self.rng.choice(["add", "sub", "maximum", "minimum", "neg", "abs"])
+        op = self.rng.choice(
+            ["add", "sub", "maximum", "minimum", "neg", "abs", *["bitand", "bitxor"] * 2 * (dtype is i32)]
+        )
         self.apply(op, dtype, *(self.pick(dtype) for _ in range(1 if op in ("neg", "abs") else 2)))
 
     def mask(self):

@@ -59,14 +59,23 @@ def operands(dtype):
 
 
 def operations(dtype):
-    return [op.name for op in ops.OPS.values() if op.rule != "convert" and ops.operand_dtype(op.name, dtype) is dtype]
+    """Those that take any operands."""
+    names = [op.name for op in ops.OPS.values() if op.rule != "convert" and op.name not in ops.SHIFTS]
+    return [name for name in names if ops.operand_dtype(name, dtype) is dtype]
+
+
+def shifts(dtype):
+    amounts = (0, 1, 4, 7, 16, 31, 32, 33, 63) if dtype.kind == "int" else ()
+    return [(op, bits) for op in ops.SHIFTS for bits in amounts if bits < 8 * dtype.size]
 
 
 def constant_cases(dtype):
     """An operation with a constant on one side: its name, the constant's place, and the constant's index."""
     if dtype not in (f32, bf16, i8, i32, bool_):
         return []
-    chosen = {"sub", "maximum", "lt", "floordiv", "mod", "and"}.intersection(operations(dtype))
+    chosen = {"sub", "maximum", "lt", "floordiv", "mod", "and", "xor", "bitand", "bitxor"}.intersection(
+        operations(dtype)
+    )
     indices = range(len(CONSTANTS[dtype.kind]))
     return [(op, 1, index) for op in sorted(chosen) for index in indices] + [
         (op, 0, 2 % len(indices)) for op in sorted(chosen)
@@ -96,6 +105,8 @@ def vectors(arch, dtype):
             Apply("out", result, op, ("a", "k") if place else ("k", "a")),
         )
         yield vector(f"{op}_{place}_{index}", result, *nodes, source=dtype)
+    for op, bits in shifts(dtype):
+        yield vector(f"{op}_{bits}", dtype, Splat("k", dtype, bits), Apply("out", dtype, op, ("a", "k")), source=dtype)
     for target in HELD[arch]:
         yield vector(f"to_{target}", target, Apply("out", target, "cast", ("a",)), source=dtype)
     yield vector("argument", dtype, Splat("out", dtype, "number"), source=dtype)
@@ -166,6 +177,13 @@ def test_constant_operands(arch, dtype):
         )
         zero = got.dtype.type(0.0 if op == "maximum" else -0.0)
         assert_same(got + zero, expected + zero)
+
+
+@pytest.mark.parametrize(("arch", "dtype"), [typed for typed in TYPED if shifts(typed[1])], ids=str)
+def test_shifts(arch, dtype):
+    a = operands(dtype)[0]
+    for op, bits in shifts(dtype):
+        assert_same(results(arch, dtype)[f"{op}_{bits}"], a << bits if op == "shl" else a >> bits)
 
 
 def nearest_bf16(integer):

@@ -66,9 +66,10 @@ def test_every_operation_has_a_torch_form():
     for op in ops.OPS.values():
         if op.rule == "convert":
             continue
-        dtype = {"integer": i32, "logic": DTYPES[-1]}.get(op.rule, f32)
+        dtype = {"integer": i32, "bits": i32, "logic": DTYPES[-1]}.get(op.rule, f32)
         arrays = [np.array(values).astype(dtype.numpy) for values in ([3, 7, 1], [2, -3, 0], [5, 5, 5])][: op.arity]
         arrays[0] = arrays[0] > 2 if op.rule == "select" else arrays[0]
+        arrays = [abs(array) for array in arrays] if op.name in ops.SHIFTS else arrays
         terms = [Term(name, dtype, ("n",)) for name in "abc"[: op.arity]]
         text = elementwise(op.name, ops.result_dtype(op.name, dtype), terms, [term.text for term in terms])
         with np.errstate(all="ignore"):

@@ -20,7 +20,7 @@ COMPARISONS = {"lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.gr
 COMPARISONS |= {"eq": np.equal, "ne": np.not_equal}
 OPS = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide, "abs": np.abs, "sqrt": np.sqrt}
 OPS |= {"and": np.bitwise_and, "or": np.bitwise_or, "not": np.invert, "where": np.where, "neg": np.negative}
-OPS |= {"maximum": np.maximum, "minimum": np.minimum, **COMPARISONS}
+OPS |= {"maximum": np.maximum, "minimum": np.minimum, "bitand": np.bitwise_and, "bitxor": np.bitwise_xor, **COMPARISONS}
 CALLS = {**OPS, "max": np.maximum, "min": np.minimum, "shiftright": np.right_shift}
 FOLDS = {"sum": np.add, "max": np.maximum, "min": np.minimum}
 

@@ -222,7 +222,7 @@ class _Writer:
             case "computed":
                 return self.variable(self.clamped(self.to(self.term(()), "i32"), 5, always=True)).text
             case "argument":
-                return self.pick("shift", "shift - 5", "D // 16")
+                return self.pick("shift", "shift - 5", "D // 16", "(shift ^ 1)", "(D >> 4)")
             case "data":
                 return self.data([], "-3", "6")
         return self.pick("{}", "{} * 3", "{} % 2", "2 - {}").format(self.pick(*self.each).name)
@@ -249,7 +249,9 @@ class _Writer:
                 return self.pick((f"2 * {a} + 1", f"2 * {dim}"), (f"{dim} - 1 - {a}", dim), (f"3 * {a}", dim))
             case "offset":
                 return f"{a} + {'shift' if is_store else self.scalar()}", dim
-        return (self.data([axis], "-2", "V"), "V") if not self.chance(3) else (f"{a}.pos // 2", dim)
+        return (
+            (self.data([axis], "-2", "V"), "V") if not self.chance(3) else (self.pick(f"{a}.pos // 2", f"{a} & -2"), dim)
+        )
 
     def load(self, axes, dtype=None):
         order = axes[::-1] if self.chance(4) else axes
@@ -287,7 +289,7 @@ class _Writer:
         if self.effort <= 0:
             return self.load(axes)
         self.effort -= 1
-        makers = [self.load, self.binary, self.binary, self.unary, self.choice, self.counted, self.branch]
+        makers = [self.load, self.binary, self.binary, self.unary, self.choice, self.counted, self.branch, self.bits]
         if len(axes) < 2:
             makers += [self.reduced_whole] * 2
         if axes and self.whole_beside(axes):
@@ -337,6 +339,23 @@ class _Writer:
         )
         return Term(form.format(a.text), dtype, axes, 4 * a.bound)
 
+    def integer(self, axes, dtype):
+        return self.to(self.clamped(self.term(axes), 127), dtype).text
+
+    def bits(self, axes):
+        """What a shift to the left wraps is shifted back, so the result is small."""
+        dtype = self.pick("i32", "i32", "i8", "i64")
+        a, top = self.integer(axes, dtype), 8 * parse_dtype(dtype).size - 1
+        match self.pick("binary", "binary", "constant", "shift"):
+            case "binary":
+                text = f"{a} {self.pick('&', '|', '^')} {self.integer(self.some_of(axes), dtype)}"
+            case "constant":
+                text = self.pick("{} & 15", "-6 | {}", "{} ^ 85", "~{}").format(a)
+            case _:
+                left = self.pick(0, 4, top - 1, top)
+                text = f"({a} << {left}) >> {self.pick(left, min(left + 1, top), top)}"
+        return Term(f"({text}).to(i32)", "i32", axes, 128) if dtype == "i64" else Term(text, dtype, axes, 128)
+
     def mask(self, axes):
         relation = self.pick("<", ">=", "==", "!=", ">", "<=")
         if axes and self.chance(2):
@@ -347,7 +366,7 @@ class _Writer:
         else:
             text = f"{self.term(self.some_of(axes)).text} {relation} {self.pick(0, 1, -2)}"
         if self.chance(5):
-            return f"{self.pick('', '~')}({text}) {self.pick('&', '|')} ({self.mask(axes)})"
+            return f"{self.pick('', '~')}({text}) {self.pick('&', '|', '^')} ({self.mask(axes)})"
         return text
 
     def choice(self, axes):

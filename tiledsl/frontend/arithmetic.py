@@ -35,9 +35,10 @@ _EXPRESSIONS: dict[str, Callable[..., Expr]] = {
     "ne": functools.partial(expr.apply, "ne"),
     "and": functools.partial(expr.apply, "and"),
     "or": functools.partial(expr.apply, "or"),
+    "xor": functools.partial(expr.apply, "ne"),
     "not": lambda a: expr.eq(a, 0),
 }
-_SIGNS = {"floordiv": "//", "mod": "%", "and": "&", "or": "|", "not": "~"}
+_SIGNS = {"floordiv": "//", "mod": "%", "and": "&", "or": "|", "xor": "^", "not": "~", "shl": "<<", "shr": ">>"}
 
 
 def is_weak(operand: Operand) -> bool:
@@ -69,12 +70,16 @@ def apply(b: Builder, op: str, *values: object, like_python: bool = False) -> Ti
     """An elementwise operation. With `like_python`, weak operands alone give a weak result, as Python's own do."""
     conditions = [mask_operand(b, values[0], "the condition of td.where")] if op == "where" else []
     operands = [b.operand(value) for value in values[len(conditions) :]]
-    common = meeting_dtype(operands)
+    given = [meeting_dtype([each]) for each in operands if not isinstance(each, Extreme)]
+    if op in ops.SHIFTS:
+        _check_shift(b, op, *operands)
+    op, common = ops.overloaded(op, given), meeting_dtype(operands)
     dtype = ops.operand_dtype(op, common)
     if dtype is None:
         if ops.OPS[op].rule == "logic":
             raise b.refuse(
-                f"{_SIGNS[op]} takes masks, not {common}", "put each comparison in brackets: (a < b) & (c < d)"
+                f"{_SIGNS[op]} takes masks alone or integers alone, not {' and '.join(map(str, given))}",
+                "put each comparison in brackets: (a < b) & (c < d); or convert with .to(td.i32)",
             )
         raise b.refuse(f"{_SIGNS[op]} takes integers, not {common}", "use / for floats, or convert with .to(td.i32)")
     result_dtype = ops.result_dtype(op, dtype)
@@ -90,8 +95,22 @@ def apply(b: Builder, op: str, *values: object, like_python: bool = False) -> Ti
     return Tile(result_dtype, value.axes, value, found, not value.axes or _is_affine(op, everything), weak)
 
 
+def _check_shift(b: Builder, op: str, source: Operand, amount: Operand) -> None:
+    dtype, sign = meeting_dtype([source]), _SIGNS[op]
+    if dtype.kind != "int":
+        raise b.refuse(f"{sign} takes integers, not {dtype}", "convert with .to(td.i32)")
+    if type(amount) is not int:
+        raise b.refuse(
+            f"the amount of {sign} must be a constant integer, not {describe(amount)}",
+            "unroll with `for k in range(...)`, or choose among constant shifts with td.where",
+        )
+    if not 0 <= amount < 8 * dtype.size:
+        fix = "shift the other way" if amount < 0 else "shift by less, or widen the operand first with .to"
+        raise b.refuse(f"{dtype} can be shifted by 0 to {8 * dtype.size - 1} bits, not {amount}", fix)
+
+
 def _expression(op: str, operands: Sequence[Operand], dtype: DType) -> Expr | None:
-    if dtype.kind == "float" or ops.result_dtype(op, dtype) not in (i32, i64, bool_):
+    if dtype.kind == "float" or ops.OPS[op].rule == "bits" or ops.result_dtype(op, dtype) not in (i32, i64, bool_):
         return None
     exprs = [expr_of(each, dtype) for each in operands]
     if any(each is None or len(str(each)) > _MAX_EXPR_TEXT for each in exprs):
@@ -158,7 +177,7 @@ def condition(b: Builder, value: Tile) -> Expr:
     if value.axes:
         raise b.refuse(
             f"a condition must be a scalar, but this is a tile over {b.listed(value.axes)}",
-            "choose by lane with td.where, and join masks with & | ~",
+            "choose by lane with td.where, and join masks with & | ~, each comparison in brackets",
         )
     truth = value if value.dtype is bool_ else apply(b, "ne", value, 0)
     assert truth.expr is not None

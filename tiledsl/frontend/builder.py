@@ -121,6 +121,8 @@ class Builder:
         limits = i64 if dtype.kind != "int" else dtype
         if isinstance(number, int) and not limits.lowest <= number <= limits.highest:
             fix = "write it as a float" if limits is i64 else "widen the other operand first, with .to"
+            if dtype.kind == "int" and 0 < number < 2 ** (8 * dtype.size):
+                fix += f"; or, for the same bits, write {number - 2 ** (8 * dtype.size)}"
             raise self.refuse(f"{number} does not fit {limits}", fix)
         rounded = ops.round_number(number, dtype)
         if dtype.kind == "float" and number and math.isfinite(number) and (not rounded or math.isinf(rounded)):

@@ -180,7 +180,7 @@ class Calls(Expressions):
         """The size of an axis."""
         operand = memory.integer_operand(self.b, size, "the size of an axis")
         if operand.expr is None or not operand.expr.symbols() <= set(self.b.signature.dims):
-            cause = "the size of an axis must be made of dims and constants"
+            cause = "the size of an axis must be made of dims and constants, with + - * // %"
             raise self.b.refuse(cause, "loop over the dim and bound it: td.steps(L, stop=length)")
         if (operand.expr.value or 0) < 0:
             raise self.b.refuse(f"the size of an axis cannot be {operand.expr}", "use 0 or more")

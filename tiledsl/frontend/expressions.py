@@ -35,9 +35,9 @@ OPERATORS: dict[type[ast.AST], tuple[Callable[..., Any], str | None]] = {
     ast.Pow: (operator.pow, None),
     ast.BitAnd: (operator.and_, "and"),
     ast.BitOr: (operator.or_, "or"),
-    ast.BitXor: (operator.xor, None),
-    ast.LShift: (operator.lshift, None),
-    ast.RShift: (operator.rshift, None),
+    ast.BitXor: (operator.xor, "xor"),
+    ast.LShift: (operator.lshift, "shl"),
+    ast.RShift: (operator.rshift, "shr"),
     ast.MatMult: (operator.matmul, None),
     ast.USub: (operator.neg, "neg"),
     ast.UAdd: (operator.pos, None),
@@ -53,9 +53,6 @@ OPERATORS: dict[type[ast.AST], tuple[Callable[..., Any], str | None]] = {
 }
 _INSTEAD: dict[type[ast.AST], tuple[str, str]] = {
     ast.MatMult: ("@", "write td.dot(a, b, over=k)"),
-    ast.BitXor: ("^", "compare masks with !="),
-    ast.LShift: ("<<", "multiply by a power of 2"),
-    ast.RShift: (">>", "divide by a power of 2 with //"),
     ast.In: ("in", "compare with ==, and join with |"),
     ast.NotIn: ("not in", "compare with !=, and join with &"),
 }

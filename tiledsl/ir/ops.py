@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from tiledsl.dtypes import DType, bf16, bool_, f16, f32, i32
 
 Array = NDArray[Any]
-Rule = Literal["number", "float", "integer", "compare", "logic", "select", "convert"]
+Rule = Literal["number", "float", "integer", "bits", "compare", "logic", "select", "convert"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +23,7 @@ class Operation:
 
     `rule` says what it takes and gives: `number`, `float` and `integer` keep such a dtype; `compare` gives `bool_`;
     `logic` keeps `bool_`; `select` takes a `bool_` and two of any dtype; `convert` changes the dtype or the axes.
+    `bits` keeps an integer dtype, and has its width even in an index. A shift's amount is a constant below that width.
     """
 
     name: str
@@ -81,11 +82,25 @@ OPS: dict[str, Operation] = {
         Operation("ne", 2, "compare", np.not_equal),
         Operation("and", 2, "logic", np.logical_and),
         Operation("or", 2, "logic", np.logical_or),
+        Operation("xor", 2, "logic", np.logical_xor),
         Operation("not", 1, "logic", np.logical_not),
+        Operation("bitand", 2, "bits", np.bitwise_and),
+        Operation("bitor", 2, "bits", np.bitwise_or),
+        Operation("bitxor", 2, "bits", np.bitwise_xor),
+        Operation("bitnot", 1, "bits", np.invert),
+        Operation("shl", 2, "bits", np.left_shift),
+        Operation("shr", 2, "bits", np.right_shift),
         Operation("cast", 1, "convert", np.asarray),
         Operation("broadcast", 1, "convert", np.asarray),
     )
 }
+SHIFTS = ("shl", "shr")
+_ON_INTEGERS = {"and": "bitand", "or": "bitor", "xor": "bitxor", "not": "bitnot"}
+
+
+def overloaded(op: str, operands: Sequence[DType]) -> str:
+    """What an operator means on these operands: `& | ^ ~` work on bits if all are integers, and else on masks."""
+    return _ON_INTEGERS.get(op, op) if all(dtype.kind == "int" for dtype in operands) else op
 
 
 def is_fp8(dtype: DType) -> bool:
@@ -123,6 +138,8 @@ def operand_dtype(op: str, common: DType) -> DType | None:
         return common
     if rule == "logic":
         return common if common is bool_ else None
+    if rule == "bits":
+        return common if common.kind == "int" else None
     if common.kind == "float":
         return None if rule == "integer" else f32 if is_fp8(common) else common
     return f32 if rule == "float" else i32 if common is bool_ else common

@@ -130,7 +130,7 @@ class Builder:
         if name == "Sub" and isinstance(b, Number) and not isinstance(b.value, str | Expr):
             name, b = "Add", integer(-b.value) if isinstance(b.value, int) else Number(b.element, -b.value)
         rank = rank_of(a, b)
-        if isinstance(b, Number) and name not in ("Sub", "Div"):
+        if isinstance(b, Number) and name not in ("Sub", "Div", "And"):
             name += "s" * (name in _COMMUTATIVE)
             return self.step(name, a.element, rank, self.operand(a, rank), b)
         return self.step(name, a.element, rank, self.operand(a, rank), self.operand(b, rank))

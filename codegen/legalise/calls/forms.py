@@ -40,11 +40,20 @@ def calls_of(step: Step, span: Span) -> Iterator[Stmt]:
         element = _COPIES[ELEMENT_BYTES[step.target.element]]
         sources = replace(step.inputs[0], element=element), Number(element, 0)
         step = Step("Adds", replace(step.target, element=element), sources, step.grid)
+    if step.name == "And" and step.target.element == "i32":
+        step = _on_halves(step)
     issue = _Issue(step, span)
     if step.fold:
         return issue.fold_cols() if step.fold == "cols" else issue.fold_rows()
     special = {"Iota": issue.iota, "Brcb": issue.spread, "ReduceRepeat": issue.reduce, "Gather": issue.gather}
     return special.get(step.name, issue.elementwise)()
+
+
+def _on_halves(step: Step) -> Step:
+    """`And` takes only 16-bit elements, so it sees each 32-bit lane as two."""
+    target, *sources = (replace(operand, element="u16") for operand in (step.target, *step.inputs))
+    grid = replace(step.grid, cols=step.grid.cols * 2, max_cols=step.grid.max_cols * 2)
+    return Step(step.name, target, tuple(sources), grid)
 
 
 @dataclass(frozen=True, slots=True)

@@ -24,6 +24,7 @@ _BINARY = {
     "maximum": "Max",
     "minimum": "Min",
     "shr": "ShiftRight",
+    "bitand": "And",
 }
 _LOGIC = ("and", "or", "not")
 _COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
@@ -42,7 +43,7 @@ NATIVE = Native(
     ops={
         f32: frozenset((*_ARITHMETIC, *_UNARY, *_COMPARISONS, "div", "where")),
         f16: frozenset((*_ARITHMETIC, "abs")),
-        i32: frozenset((*_ARITHMETIC, "shr", "eq", "where")),
+        i32: frozenset((*_ARITHMETIC, "shr", "bitand", "eq", "where")),
         bool_: frozenset(_LOGIC),
     },
     casts=frozenset(cast for pair in ((f32, f16), (f32, bf16), (f32, i32), (f16, i8)) for cast in (pair, pair[::-1])),

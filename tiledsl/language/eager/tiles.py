@@ -128,6 +128,8 @@ class Tile:
     __mod__, __rmod__ = _operator("mod"), _operator("mod", reflected=True)
     __and__, __rand__ = _operator("and"), _operator("and", reflected=True)
     __or__, __ror__ = _operator("or"), _operator("or", reflected=True)
+    __xor__, __rxor__ = _operator("xor"), _operator("xor", reflected=True)
+    __lshift__, __rshift__ = _operator("shl"), _operator("shr")
     __lt__, __le__, __gt__, __ge__ = _operator("lt"), _operator("le"), _operator("gt"), _operator("ge")
     __eq__ = _operator("eq")
     __ne__ = _operator("ne")
@@ -230,10 +232,14 @@ def apply(op: str, *values: object) -> Tile:
     """An elementwise operation, broadcast by axis."""
     operands = [operand(value) for value in values]
     conditions = 1 if op == "where" else 0
+    op = ops.overloaded(op, [meeting_dtype([each]) for each in operands if not isinstance(each, Extreme)])
     common = meeting_dtype(operands[conditions:])
     dtype = ops.operand_dtype(op, common)
     if dtype is None:
         raise refusal(f"{op} does not take {common}", "convert its operands with .to")
+    on_bits = ops.OPS[op].rule == "bits"
+    if on_bits:
+        _check_bits(op, dtype, operands)
     wanted = [bool_] * conditions + [dtype] * (len(operands) - conditions)
     tiles = [each if isinstance(each, Tile) else constant(each, to) for each, to in zip(operands, wanted, strict=True)]
     axes = joined(tile.axes for tile in tiles)
@@ -244,9 +250,18 @@ def apply(op: str, *values: object) -> Tile:
         if op == "where":
             lives = [lives[0], np.where(arrays[0], lives[1], lives[2])]
         result.live = filled(functools.reduce(np.logical_and, lives), axes)
-    if len(axes) < 2 and dtype.kind != "float" and result.dtype in (i32, i64, bool_):
+    if len(axes) < 2 and dtype.kind != "float" and not on_bits and result.dtype in (i32, i64, bool_):
         _keep_exact(result, op, tiles, operands)
     return result
+
+
+def _check_bits(op: str, dtype: DType, operands: Sequence[Operand]) -> None:
+    width = 8 * dtype.size
+    if op in ops.SHIFTS and not (type(operands[1]) is int and 0 <= operands[1] < width):
+        raise refusal(f"{dtype} can be shifted only by a constant from 0 to {width - 1}", "unroll with range")
+    for each in operands:
+        if isinstance(each, int) and not dtype.lowest <= each <= dtype.highest:
+            raise refusal(f"{each} does not fit {dtype}", "widen the other operand first, with .to")
 
 
 def _keep_exact(result: Tile, op: str, tiles: Sequence[Tile], operands: Sequence[Operand]) -> None:
