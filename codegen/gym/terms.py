@@ -10,7 +10,7 @@ from tiledsl.codegen.pypto.interface import Interface
 from tiledsl.codegen.pypto.scalars import CONDITIONS, Printer, never_negative
 from tiledsl.codegen.pypto.text import Lines, number, torch_dtype, tupled
 from tiledsl.dtypes import DType, bool_, f32, i32, i64
-from tiledsl.ir import tile
+from tiledsl.ir import ops, tile
 from tiledsl.ir.expr import Call, Expr, sym
 
 _INFIX = {
@@ -52,6 +52,10 @@ def _saturate(values, dtype):
     values = values.float().nan_to_num(0.0).round()
     too_high = values >= -float(limits.min)
     return torch.where(too_high, limits.max, values.masked_fill(too_high, 0).clamp(min=limits.min).to(dtype))''',
+    "_angle": f'''\
+def _angle(values):
+    """Radians, with NaN for those too large for the kernel's sine and cosine."""
+    return torch.where(values.float().abs() <= {ops.MAX_ANGLE}, values, torch.nan)''',
     "_divmod": '''\
 def _divmod(a, b):
     """Flooring division and its remainder; both are 0 where `b` is."""
@@ -232,6 +236,8 @@ def elementwise(op: str, dtype: DType, args: Sequence[Term], texts: Sequence[str
         return f"_divmod({', '.join(bare)})[{int(op == 'mod')}].to({torch_dtype(dtype)})"
     if op in ("maximum", "minimum") and (args[0].python or args[1].python):
         return f"{texts[args[0].python]}.clamp({'min' if op == 'maximum' else 'max'}={bare[args[1].python]})"
+    if op in ("sin", "cos"):
+        return f"torch.{op}(_angle({bare[0]}))"
     if op != "cast":
         return f"torch.{op}({', '.join(bare)})"
     source = args[0].dtype

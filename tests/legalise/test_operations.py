@@ -22,7 +22,7 @@ HELD = {arch: [each for each in DTYPES if each in FEATURES[arch].dtypes] for arc
 TYPED = [(arch, dtype) for arch, dtypes in HELD.items() for dtype in dtypes]
 
 # The most that an f32 result may differ from the true one, in ulps. All others are exact.
-ULPS = {"div": 1, "exp": 1, "log": 1, "sqrt": 1, "rsqrt": 2, "sigmoid": 3, "tanh": 4, "erf": 3}
+ULPS = {"div": 1, "exp": 1, "log": 1, "sqrt": 1, "rsqrt": 2, "sigmoid": 3, "tanh": 4, "erf": 3, "sin": 5, "cos": 5}
 CONSTANTS = {"float": (0.0, -0.0, 1.5, -math.inf), "int": (0, 1, -1, 8, 7, -128), "bool": (0, 1)}
 
 
@@ -184,6 +184,28 @@ def test_shifts(arch, dtype):
     a = operands(dtype)[0]
     for op, bits in shifts(dtype):
         assert_same(results(arch, dtype)[f"{op}_{bits}"], a << bits if op == "shl" else a >> bits)
+
+
+@pytest.mark.parametrize("arch", HELD)
+def test_large_angles_keep_their_accuracy_even_beside_a_zero(arch):
+    rng = np.random.default_rng(0)
+    quarters = np.arange(1, int(ops.MAX_ANGLE * 2 / np.pi), 3) * (np.pi / 2)
+    closest = quarters[np.argsort(np.abs(quarters - quarters.astype(np.float32)))[:SIZE]]
+    for angles in (closest, np.exp2(rng.uniform(0, 24, SIZE)), np.linspace(1e6, ops.MAX_ANGLE, SIZE)):
+        x = (angles.reshape(SHAPE) * rng.choice([-1, 1], SHAPE)).astype(np.float32)
+        found = blocks.run(built(arch, f32), {"a_f32": x}, {"N": 0}, {"number": 0.0})[0]
+        for op in ("sin", "cos"):
+            true = getattr(np, op)(x.astype(np.float64))
+            assert np.max(np.abs(found[op] - true) / np.spacing(np.abs(true).astype(np.float32))) <= ULPS[op]
+
+
+@pytest.mark.parametrize("arch", HELD)
+def test_an_angle_past_the_range_gives_nan(arch):
+    x = np.resize(np.array([2**24 + 2, -(2**24) - 2, 1e30, np.inf], np.float32), SHAPE)
+    found = blocks.run(built(arch, f32), {"a_f32": x}, {"N": 0}, {"number": 0.0})[0]
+    for op in ("sin", "cos"):
+        assert np.isnan(found[op]).all()
+        assert np.isnan(ops.evaluate(op, f32, x)).all()
 
 
 def nearest_bf16(integer):

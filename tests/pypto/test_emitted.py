@@ -68,6 +68,7 @@ def test_every_operation_has_a_torch_form():
             continue
         dtype = {"integer": i32, "bits": i32, "logic": DTYPES[-1]}.get(op.rule, f32)
         arrays = [np.array(values).astype(dtype.numpy) for values in ([3, 7, 1], [2, -3, 0], [5, 5, 5])][: op.arity]
+        arrays[0][-1] = 2**25 if op.name in ("sin", "cos") else 1
         arrays[0] = arrays[0] > 2 if op.rule == "select" else arrays[0]
         arrays = [abs(array) for array in arrays] if op.name in ops.SHIFTS else arrays
         terms = [Term(name, dtype, ("n",)) for name in "abc"[: op.arity]]

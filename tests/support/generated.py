@@ -27,6 +27,8 @@ SMOOTH = (
     "td.sigmoid({})",
     "td.tanh({}) + 2",
     "td.erf({}) + 2",
+    "td.sin({} * 1000) + 2",
+    "td.cos({} * 1000) + 2",
     "td.log({} + 4)",
     "td.sqrt({} + 2)",
     "td.rsqrt({} + 2)",
@@ -250,7 +252,9 @@ class _Writer:
             case "offset":
                 return f"{a} + {'shift' if is_store else self.scalar()}", dim
         return (
-            (self.data([axis], "-2", "V"), "V") if not self.chance(3) else (self.pick(f"{a}.pos // 2", f"{a} & -2"), dim)
+            (self.data([axis], "-2", "V"), "V")
+            if not self.chance(3)
+            else (self.pick(f"{a}.pos // 2", f"{a} & -2"), dim)
         )
 
     def load(self, axes, dtype=None):

@@ -65,7 +65,8 @@ def float_operations(x: In[F, M, N], z: In[F, M, N], y: Out[F, M, N], w: Out[F, 
     for m, n in td.tasks(M, N):
         a, b = x[m, n].to(f32), td.abs(z[m, n].to(f32)) + 1
         chosen = ((a < 0.1) & ~(a >= b)) | (a == b) | ((a != 0) & (a > 1) & (a <= 2))
-        w[m, n] = td.where(chosen, td.erf(a) + td.tanh(a) + 3, td.log(b) + td.rsqrt(b) + td.sigmoid(a)).to(F)
+        wave = td.sin(a * 100) * td.cos(b)
+        w[m, n] = td.where(chosen, td.erf(a) + td.tanh(a) + wave + 4, td.log(b) + td.rsqrt(b) + td.sigmoid(a)).to(F)
 
 
 @td.kernel

@@ -16,6 +16,8 @@ from tiledsl.dtypes import DType, bf16, bool_, f16, f32, i32
 Array = NDArray[Any]
 Rule = Literal["number", "float", "integer", "bits", "compare", "logic", "select", "convert"]
 
+MAX_ANGLE = 2.0**24  # beyond it neighbouring `f32` values are 2 radians apart, and `sin` and `cos` give NaN
+
 
 @dataclass(frozen=True, slots=True)
 class Operation:
@@ -53,6 +55,10 @@ def _sigmoid(x: Array) -> Array:
     return np.asarray(np.where(x < 0, small, 1) / (1 + small))
 
 
+def _angle(x: Array) -> Array:
+    return np.where(np.abs(x) <= MAX_ANGLE, x, np.nan)
+
+
 OPS: dict[str, Operation] = {
     op.name: op
     for op in (
@@ -71,6 +77,8 @@ OPS: dict[str, Operation] = {
         Operation("tanh", 1, "float", np.tanh),
         Operation("sigmoid", 1, "float", _sigmoid),
         Operation("erf", 1, "float", _erf),
+        Operation("sin", 1, "float", lambda x: np.sin(_angle(x))),
+        Operation("cos", 1, "float", lambda x: np.cos(_angle(x))),
         Operation("maximum", 2, "number", np.maximum),
         Operation("minimum", 2, "number", np.minimum),
         Operation("where", 3, "select", np.where),

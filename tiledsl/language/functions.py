@@ -89,6 +89,16 @@ def erf(x: Any) -> Any:
     return tiles.apply("erf", x)
 
 
+def sin(x: Any) -> Any:
+    """The sine of `x` radians; NaN if `x` is over 2 ** 24 in size."""
+    return tiles.apply("sin", x)
+
+
+def cos(x: Any) -> Any:
+    """The cosine of `x` radians; NaN if `x` is over 2 ** 24 in size."""
+    return tiles.apply("cos", x)
+
+
 def maximum(a: Any, b: Any) -> Any:
     """The greater in each lane; NaN if either is."""
     return tiles.apply("maximum", a, b)
