@@ -13,7 +13,7 @@ from tiledsl.dtypes import DType
 from tiledsl.errors import InputError
 from tiledsl.ir.ops import Array
 from tiledsl.language.eager.memory import Tensor
-from tiledsl.language.eager.state import RUN, Run
+from tiledsl.language.eager.state import RUN, Run, explain_arithmetic
 from tiledsl.language.eager.tiles import constant, integer
 from tiledsl.language.signature import signature_of
 from tiledsl.language.symbols import BOUND_DTYPES, DIM_READER
@@ -56,4 +56,9 @@ def run_eager(
     with ExitStack() as stack, np.errstate(all="ignore"):
         for variable, bound in bindings:
             stack.callback(variable.reset, variable.set(bound))
-        fn(**parameters)
+        try:
+            fn(**parameters)
+        except (ArithmeticError, ValueError) as error:
+            if explained := explain_arithmetic(error):
+                raise explained from None
+            raise

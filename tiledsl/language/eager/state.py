@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import inspect
 import os
+import re
+import traceback
 from collections.abc import Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
     from tiledsl.language.eager.memory import Touch
 
 _LANGUAGE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_DOMAIN_ERROR = re.compile(r"math domain error|expected a \w+ input")  # the second since Python 3.14
 
 
 @dataclass(eq=False, slots=True)
@@ -94,6 +97,24 @@ def user_frame() -> FrameType:
 def user_span() -> Span:
     frame = user_frame()
     return Span(frame.f_code.co_filename, frame.f_lineno)
+
+
+def python_number_refusal(problem: object, span: Span) -> KernelError:
+    return KernelError(
+        f"Python's own arithmetic fails on these values ({problem}), where the compiled kernel gives inf or NaN",
+        "write td.log, td.sqrt, td.exp or .to(td.f32) for math.log, math.sqrt, math.exp or float, and start a carried "
+        "number with td.full: those follow IEEE in both runs",
+        span,
+    )
+
+
+def explain_arithmetic(error: ArithmeticError | ValueError) -> KernelError | None:
+    """The refusal for an error that `math`, or an operator on Python numbers, raised in the user's code."""
+    *_, (frame, line) = traceback.walk_tb(error.__traceback__)
+    is_numeric = isinstance(error, ArithmeticError) or (type(error) is ValueError and _DOMAIN_ERROR.match(str(error)))
+    if not is_numeric or frame.f_globals.get("__name__", "").startswith("tiledsl."):
+        return None
+    return python_number_refusal(error, Span(frame.f_code.co_filename, line))
 
 
 def refusal(cause: str, fix: str) -> KernelError:

@@ -12,7 +12,7 @@ import numpy as np
 from tiledsl.dtypes import DType, bool_, i32, i64
 from tiledsl.ir import ops
 from tiledsl.ir.ops import Array
-from tiledsl.language.eager.state import Lanes, current_run, refusal
+from tiledsl.language.eager.state import Lanes, current_run, python_number_refusal, refusal, user_span
 from tiledsl.language.symbols import Dim, Extreme, Number, as_number, concrete, default_dtype
 
 if TYPE_CHECKING:
@@ -165,6 +165,8 @@ def operand(value: object) -> Operand:
         return value
     if isinstance(value, Dim):
         return integer(current_run().size_of(value.expr))
+    if isinstance(value, complex):
+        raise python_number_refusal("the root of a negative number", user_span())
     if (number := as_number(value)) is None:
         raise refusal(f"a {type(value).__name__} is not a tile or a number", "index a tensor to load a tile: x[m, n]")
     return number
