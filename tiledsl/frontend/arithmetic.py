@@ -6,7 +6,7 @@ import functools
 import operator
 from collections.abc import Callable, Sequence
 
-from tiledsl.dtypes import DType, bool_, i32, i64
+from tiledsl.dtypes import DType, bool_, f32, i32, i64
 from tiledsl.frontend.builder import Builder, expr_of, tile_of
 from tiledsl.frontend.values import Operand, Tile, describe
 from tiledsl.ir import expr, ops, tile
@@ -15,6 +15,7 @@ from tiledsl.language.symbols import Extreme, as_number, concrete, default_dtype
 
 MAX_POWER = 16
 _MAX_EXPR_TEXT = 2000
+_ANY_POWER = "for x > 0, write x ** y as td.exp(y * td.log(x))"
 
 _EXPRESSIONS: dict[str, Callable[..., Expr]] = {
     "add": operator.add,
@@ -136,13 +137,15 @@ def cast(b: Builder, source: Tile, dtype: object) -> Tile:
 
 
 def power(b: Builder, base: object, exponent: object) -> Tile:
-    """`base ** exponent` as repeated multiplication, from the left."""
+    """`base ** exponent`. A constant exponent gives repeated multiplication, from the left."""
+    if isinstance(exponent, Tile):
+        return _integer_power(b, b.operand(base), exponent)
     number = as_number(exponent)
     if number in (0.5, -0.5):
         return apply(b, "sqrt" if number == 0.5 else "rsqrt", base, like_python=True)
     if not isinstance(number, int | float) or abs(number) > MAX_POWER or not float(number).is_integer():
-        cause = f"an exponent must be a constant: 0.5, -0.5 or a whole number up to {MAX_POWER} in size"
-        raise b.refuse(cause, "write x ** y as td.exp(y * td.log(x))")
+        cause = f"a constant exponent must be 0.5, -0.5 or a whole number up to {MAX_POWER} in size"
+        raise b.refuse(cause, _ANY_POWER)
     factor = apply(b, "mul", base, 1.0, like_python=True) if isinstance(number, float) else b.operand(base)
     assert isinstance(factor, Tile)
     if number == 0:
@@ -152,6 +155,20 @@ def power(b: Builder, base: object, exponent: object) -> Tile:
     for _ in range(abs(int(number)) - 1):
         product = apply(b, "mul", product, factor, like_python=True)
     return product if number > 0 else apply(b, "div", 1, product, like_python=True)
+
+
+def _integer_power(b: Builder, base: Operand, exponent: Tile) -> Tile:
+    """A float to a run-time integer power, in `f32`."""
+    if exponent.dtype.kind != "int":
+        raise b.refuse(f"a run-time exponent must be an integer, not {describe(exponent)}", _ANY_POWER)
+    if exponent.weak:  # the eager run would take it for a constant
+        raise b.refuse("this exponent is a Python number that changes as the kernel runs", "start it with td.full")
+    if meeting_dtype([base]).kind != "float":
+        cause = f"the base of a run-time exponent must be a float, not {describe(base)}"
+        raise b.refuse(cause, "write 2.0 for 2, or convert with .to(td.f32)")
+    do, x = functools.partial(apply, b), tile_of(b.value_of(base, f32))
+    size = do("where", do("eq", exponent, 0), 1.0, do("exp", do("mul", exponent, do("log", do("abs", x)))))
+    return do("where", do("and", do("lt", x, 0), do("eq", do("mod", exponent, 2), 1)), do("neg", size), size)
 
 
 def axis_of(b: Builder, value: object, role: str) -> tile.Axis:

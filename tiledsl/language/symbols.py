@@ -70,6 +70,7 @@ class Dim:
     __truediv__ = _dim_method(operator.truediv)
     __rtruediv__ = _dim_method(operator.truediv, reflected=True)
     __pow__ = _dim_method(operator.pow)
+    __rpow__ = _dim_method(operator.pow, reflected=True)
     __and__ = _dim_method(operator.and_)
     __or__ = _dim_method(operator.or_)
     __xor__ = _dim_method(operator.xor)

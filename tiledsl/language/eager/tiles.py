@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tiledsl.dtypes import DType, bool_, i32, i64
+from tiledsl.dtypes import DType, bool_, f32, i32, i64
 from tiledsl.ir import ops
 from tiledsl.ir.ops import Array
 from tiledsl.language.eager.state import Lanes, current_run, python_number_refusal, refusal, user_span
@@ -109,6 +109,8 @@ class Tile:
         return self
 
     def __pow__(self, power: object) -> Tile:
+        if isinstance(power, Tile | Dim):
+            return _integer_power(self, as_tile(power))
         exponent = as_number(power)
         if exponent in (0.5, -0.5):
             return apply("sqrt" if exponent == 0.5 else "rsqrt", self)
@@ -119,6 +121,9 @@ class Tile:
             return apply("where", apply("eq", base, base), constant(1, base.dtype), constant(1, base.dtype))
         product: Tile = functools.reduce(lambda a, b: apply("mul", a, b), [base] * abs(int(exponent)))
         return product if exponent > 0 else apply("div", 1, product)
+
+    def __rpow__(self, base: object) -> Tile:
+        return _integer_power(as_tile(base), self)
 
     __add__, __radd__ = _operator("add"), _operator("add", reflected=True)
     __sub__, __rsub__ = _operator("sub"), _operator("sub", reflected=True)
@@ -282,6 +287,14 @@ def _keep_exact(result: Tile, op: str, tiles: Sequence[Tile], operands: Sequence
             result.slope = -a
         case ("mul", [int(a), 0], [_, int(factor)]) | ("mul", [0, int(a)], [int(factor), _]):
             result.slope = a * factor
+
+
+def _integer_power(base: Tile, exponent: Tile) -> Tile:
+    if base.dtype.kind != "float" or exponent.dtype.kind != "int":
+        raise refusal("a run-time exponent must be an integer, and its base a float", "use td.exp(y * td.log(x))")
+    base = as_tile(base, f32)
+    size = apply("where", exponent == 0, 1.0, apply("exp", exponent * apply("log", abs(base))))
+    return apply("where", (base < 0) & (exponent % 2 == 1), -size, size)
 
 
 def lanes_of(axis: object) -> Lanes:
