@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable, Mapping
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from tiledsl.chips import Chip
 from tiledsl.dtypes import DType, parse_dtype
-from tiledsl.errors import InputError
+from tiledsl.errors import CheckError, InputError, KernelError, Span
 from tiledsl.ir import tile
 from tiledsl.language.signature import Signature, signature_of
+from tiledsl.language.source import file_lines
 from tiledsl.runtime.binding import Parameters
 from tiledsl.runtime.captures import Captures
 from tiledsl.schedule import Schedule
@@ -59,6 +62,35 @@ class Definition:
             if key not in self._parsed:
                 self._parsed[key] = parse(self.fn, dtypes)
             return self._parsed[key]
+
+    @contextmanager
+    def explaining(self, dtypes: Mapping[str, DType]) -> Iterator[None]:
+        """Around an eager run: if it fails and the frontend refuses the kernel, raises that refusal instead.
+
+        The frontend is not asked first, since code that is being debugged may do what a compiled kernel cannot.
+        """
+        try:
+            yield
+        except Exception as error:
+            from bdb import BdbQuit
+
+            if isinstance(error, AssertionError | BdbQuit | CheckError | InputError):
+                raise
+            refusal = self._refusal(dtypes)
+            lines = {Span(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)}
+            if refusal and refusal.span in (*lines, getattr(error, "span", None)):
+                raise refusal from None
+            if refusal and not isinstance(error, KernelError):
+                raise refusal from error
+            raise
+
+    def _refusal(self, dtypes: Mapping[str, DType]) -> KernelError | None:
+        try:
+            if file_lines(self.fn.__code__):
+                self.parsed(dtypes)
+        except KernelError as refusal:
+            return refusal.with_traceback(None)
+        return None
 
 
 def named_dtypes(signature: Signature, given: object) -> dict[str, DType]:

@@ -78,7 +78,8 @@ class Kernel:
         tensors = HostTensors(given, self._parameters.written)
         binding = bind(self._definition.signature, tensors.forms(), self._options.dtypes, {})
         tensors.complete(binding)
-        run_eager(self.fn, tensors.arrays, scalars, binding.dims, binding.dtypes)
+        with self._definition.explaining(binding.dtypes):
+            run_eager(self.fn, tensors.arrays, scalars, binding.dims, binding.dtypes)
         return tensors.results()
 
     def options(

@@ -1,5 +1,6 @@
 """A kernel that is not allowed is refused at its line, with the cause and a fix; its legal twin is accepted."""
 
+import numpy as np
 import pytest
 
 from support.snippets import snippet
@@ -187,6 +188,64 @@ def test_a_refusal_names_the_line_the_cause_and_a_fix(body, cause, fix):
     assert fix in error.fix
     assert error.span.text.endswith("#!")
     assert str(error) == f"{error.span.file}:{error.span.line}: {error.cause}\n    {error.span.text}\nfix: {error.fix}"
+
+
+def run_eagerly(kernel):
+    x = np.ones((3, 4), np.float32)
+    return kernel.eager(x, x.astype(np.float16), np.ones((4, 2), np.float32), np.zeros(3, np.int32))
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "x[m, n].sum()",
+        "x[m, n].T",
+        "x.sum()",
+        "x + 1",
+        "x[m, n][0]",
+        "x[m, :]",
+        "x[m, n] @ x[m, n]",
+        "x[m, n].to(np.float32)",
+        "np.exp(x[m, n])",
+        "math.exp(x[m, n])",
+        "max(x[m, n], 0)",
+        "sum(ids)",
+        "td.tan(x[m, n])",
+        "td.sum(x[m, n])",
+        "td.exp(x[m, n], 2)",
+        "nothing",
+        "1 / 0",
+        "2.0 ** gain",
+        "1 << n.pos",
+        "ids[m] >> count",
+        "ids[m] << 32",
+        "ids[m].to(i8) & 0xF0",
+        "ids[m] & (x[m, n] > 0)",
+        "(lambda v: v.mean())(x[m, n])",
+    ],
+)
+def test_the_eager_run_fails_with_the_same_refusal(value):
+    kernel = snippet(in_tile(f"y[m, n] = {value}"))
+    with pytest.raises(KernelError) as compiled:
+        parse(kernel.fn, {})
+    with pytest.raises(KernelError) as eager:
+        run_eagerly(kernel)
+    assert str(eager.value) == str(compiled.value)
+    assert eager.value.__cause__ is None
+
+
+def test_an_earlier_refusal_does_not_hide_what_stopped_the_eager_run():
+    with pytest.raises(KernelError, match="would narrow") as caught:
+        run_eagerly(snippet(in_tile("g[m, n] = x[m, n]", "y[m, n] = x[m, n].sum()")))
+    assert isinstance(caught.value.__cause__, AttributeError)
+
+
+@pytest.mark.parametrize(
+    ("line", "error"), [("assert x[m, n].numpy().min() > 1", AssertionError), ("print(int('one'))", ValueError)]
+)
+def test_the_errors_of_debugging_code_stay_as_they_are(line, error):
+    with pytest.raises(error):
+        run_eagerly(snippet(in_tile(line, "y[m, n] = 0")))
 
 
 LEGAL = [

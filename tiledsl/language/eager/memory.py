@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -31,6 +31,10 @@ class Tensor:
 
     def __repr__(self) -> str:
         return f"{self.param.name}: {self.dtype}{list(self.array.shape)}\n{self.array}"
+
+    def __iter__(self) -> NoReturn:
+        """Python would otherwise index it for ever, since no index is past the end."""
+        raise refusal(f"{self.param.name} cannot be unpacked or walked", "loop with td.steps or td.tasks")
 
     def __getitem__(self, index: object) -> Tile:
         region = _locate(self, index)
