@@ -255,7 +255,7 @@ class _Writer:
         return (
             (self.data([axis], "-2", "V"), "V")
             if not self.chance(3)
-            else (self.pick(f"{a}.pos // 2", f"{a} & -2"), dim)
+            else (self.pick(f"{a}.pos // 2", f"{a}.pos // 64", f"{a} & -2"), dim)
         )
 
     def load(self, axes, dtype=None):
@@ -299,6 +299,8 @@ class _Writer:
             makers += [self.reduced_whole] * 2
         if axes and self.whole_beside(axes):
             makers += [self.dot_whole]
+        if axes:
+            makers += [self.padded]
         if self.whole in axes:
             makers += [self.running_whole]
         if self.loops < 2:
@@ -379,6 +381,14 @@ class _Writer:
         b = Term("3", a.dtype, (), 4) if self.chance(3) else self.term(self.some_of(axes))
         first, second = (b, a) if self.chance(2) else (a, b)
         return Term(f"td.where({mask}, {first.text}, {second.text})", _promoted(a, b), axes, max(a.bound, b.bound))
+
+    def padded(self, axes):
+        """A shifted load with a number in place of its edge, or of one lane more or less."""
+        axis, by, slip = self.pick(*axes), self.pick(-1, -3, 2), self.pick(0, 0, 1, -1)
+        index = ", ".join(f"{each.name} + {by}" if each == axis else each.name for each in axes)
+        load, at = f"{self.tensor('In', 'f32', [each.dim for each in axes])}[{index}]", f"{axis.name}.pos + {by + slip}"
+        inside, outside = (f"{at} >= 0", f"{at} < 0") if by < 0 else (f"{at} < {axis.dim}", f"{at} >= {axis.dim}")
+        return Term(self.pick(f"td.where({inside}, {load}, 3)", f"td.where({outside}, 3, {load})"), "f32", axes, 4)
 
     def counted(self, axes):
         parts = [f"{axis.name}.pos{self.pick('', ' % 5', ' // 4')}" for axis in axes]
