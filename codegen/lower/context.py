@@ -59,6 +59,7 @@ class Context:
         self.independent: set[str] = set()  # axes of task loops, also those that now loop inside a task
         self.never_empty: set[str] = set()  # axes whose loops are known to run at least once
         self.resident: dict[str, str] = {}  # loads that are kept for all tiles of an axis, and that axis
+        self.paced_by: dict[str, str] = {}  # pipelined axes of one tile, and the axis around each, whose trips overlap
         self.rings: dict[str, list[list[core.Buffer]]] = {}  # for each channel, the sets of buffers that take turns
         self.notes: list[str] = []
 

@@ -153,7 +153,8 @@ class _Placer:
 
     def _stages(self, loop: nodes.Pipelined) -> None:
         """What the early stage computes for the late one waits in one of two pages, taken in turn."""
-        stream, tiling = self._stream, self._context.tiles[loop.axis.name]
+        stream, context = self._stream, self._context
+        tiling = context.tiles[context.paced_by.get(loop.axis.name, loop.axis.name)]
         self._statements(loop.body[: loop.late])
         page = ex.rem(ex.quot(tiling.origin, tiling.size), 2)
         crossing = [value for value in loop.crossing if not self._fusion.is_pure(value)]

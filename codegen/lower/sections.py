@@ -20,27 +20,48 @@ def pipeline(program: core.Program, context: Context) -> core.Program:
     """Runs the second stage of each loop that has one a trip behind the first, in one more trip.
 
     for j: early(j); NextStage; late(j)   ->   for j, and once more: if j exists: early(j); if j - 1 exists: late(j - 1)
+
+    A loop of at most one trip has nothing to overlap, so its stages are skewed along the loop around it.
     """
-
-    def skew(loop: core.Stmt) -> Iterator[core.Stmt]:
-        cuts = (
-            [at for at, stmt in enumerate(loop.body) if isinstance(stmt, core.NextStage)]
-            if isinstance(loop, core.Loop)
-            else []
-        )
-        if not (cuts and isinstance(loop, core.Loop)):
-            yield loop
-            return
-        early, late = loop.body[: cuts[0]], loop.body[cuts[0] + 1 :]
-        scalars = [stmt for stmt in early if isinstance(stmt, core.Let | core.Fetch)]
-        ahead = ex.sym(context.names.fresh(f"{loop.var}_ahead"))
-        first = core.If(ex.lt(ahead, loop.stop), (core.Let(loop.var, ahead), *early))
-        second = core.If(ex.lt(loop.start, ahead), (core.Let(loop.var, ahead - loop.step), *scalars, *late))
-        yield replace(loop, var=str(ahead), stop=loop.stop + loop.step, body=(first, second))
-
     if not any(channel.crosses for channel in program.channels):
         return program
-    return replace(program, body=core.expand(program.body, skew))
+    single = {str(context.tiles[axis].origin) for axis in context.paced_by}
+    return replace(program, body=_skewed(program.body, single, context))
+
+
+def _skewed(body: core.Body, single: set[str], context: Context) -> core.Body:
+    result = []
+    for stmt in body:
+        stages = _stages(stmt.body) or _inner_stages(stmt.body, single) if isinstance(stmt, core.Loop) else None
+        if stages and isinstance(stmt, core.Loop):
+            ahead = ex.sym(context.names.fresh(f"{stmt.var}_ahead"))
+            first = core.If(ex.lt(ahead, stmt.stop), (core.Let(stmt.var, ahead), *stages[0]))
+            second = core.If(ex.lt(stmt.start, ahead), (core.Let(stmt.var, ahead - stmt.step), *stages[1]))
+            stmt = replace(stmt, var=str(ahead), stop=stmt.stop + stmt.step, body=(first, second))
+        result.append(core.map_bodies(stmt, lambda inner: _skewed(inner, single, context)))
+    return tuple(result)
+
+
+def _stages(body: core.Body) -> tuple[core.Body, core.Body] | None:
+    """The two stages of a body that has them. The second computes the first one's scalars again."""
+    cut = next((at for at, stmt in enumerate(body) if isinstance(stmt, core.NextStage)), None)
+    if cut is None:
+        return None
+    return body[:cut], (*(stmt for stmt in body[:cut] if isinstance(stmt, core.Let | core.Fetch)), *body[cut + 1 :])
+
+
+def _inner_stages(body: core.Body, single: set[str]) -> tuple[core.Body, core.Body] | None:
+    """The stages of a body that is scalars, which stay as they are, and then a loop of one trip in two stages."""
+    loop = body[-1] if body else None
+    if not (isinstance(loop, core.Loop) and loop.var in single and (stages := _stages(loop.body))):
+        return None
+    if not all(isinstance(stmt, core.Let) or _fetches_input(stmt) for stmt in body[:-1]):
+        return None
+    return (*body[:-1], replace(loop, body=stages[0])), (*body[:-1], replace(loop, body=stages[1]))
+
+
+def _fetches_input(stmt: core.Stmt) -> bool:
+    return isinstance(stmt, core.Fetch) and isinstance(stmt.source, core.Window) and stmt.source.tensor.role == "in"
 
 
 def separate(program: core.Program, context: Context) -> core.Program:

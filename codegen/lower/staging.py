@@ -18,7 +18,17 @@ def stage(phases: Phases, context: Context) -> Phases:
     """
     if context.schedule.buffers == 1:
         return phases
-    return tuple(_body(phase, cube_loads(phase, context)) if has_dot(phase) else phase for phase in phases)
+    staged = tuple(_body(phase, cube_loads(phase, context)) if has_dot(phase) else phase for phase in phases)
+    for loop in (stmt for phase in staged for stmt in tile.walk(phase) if isinstance(stmt, tile.Steps)):
+        if (inner := _only_work(loop)) and context.facts.assume(context.tiles[inner.name].size - inner.extent):
+            context.paced_by[inner.name] = loop.axis.name
+    return staged
+
+
+def _only_work(loop: tile.Steps) -> tile.Axis | None:
+    """The axis of a pipelined loop that is all of this one's body, but for scalars: the rows of a page in a cache."""
+    work = [stmt for stmt in loop.body if isinstance(stmt, tile.Steps | tile.If | tile.Store | tile.Dot)]
+    return work[0].axis if len(work) == 1 and isinstance(work[0], nodes.Pipelined) else None
 
 
 def _body(body: Body, direct: set[str]) -> Body:

@@ -175,3 +175,17 @@ def test_each_task_loop_gets_its_own_split_by_default():
             y[m, n] = x[m, n] / top[0]
 
     assert "split r=56" in program_of(scaled_by_top, {}).schedule
+
+
+@pytest.mark.parametrize("soc", [A5, A2])
+def test_the_stages_of_paged_attention_overlap_from_page_to_page(soc):
+    example = EXAMPLES["paged_attention"]
+    shape = example.shapes[0] | {"W": 7}
+    program = program_of(example.kernel, shape, "tile j=48; split w=1", soc)
+    assert {loop.var for loop in core.walk(program.body) if isinstance(loop, core.Loop) and "ahead" in loop.var} == {
+        "w_ahead"
+    }
+    skewed, inputs = traced("paged_attention", shape, "tile j=48; split w=1; buffers 2", soc)
+    plain, _ = traced("paged_attention", shape, "tile j=48; split w=1; buffers 1", soc)
+    example.check(inputs, skewed.result)
+    assert np.array_equal(skewed.result, plain.result)
