@@ -21,9 +21,9 @@ OLD = 77
 ROWS = "x: In[f32, M, N], ids: In[i32, M], y: Out[f32, M, N], r: Out[f32, M]"
 
 
-def run(body, x=X, ids=(0, 1, 2)):
+def run(body, x=X, ids=(0, 1, 2), parameters=ROWS):
     """The outputs, which must be the same with every tile size. Elements that are not written hold OLD."""
-    kernel, results = snippet(body, ROWS), []
+    kernel, results = snippet(body, parameters), []
     parse(kernel.fn, {})
     for tiles in (None, 1, 2):
         y, r = np.full(x.shape, OLD, np.float32), np.full(len(x), OLD, np.float32)
@@ -135,7 +135,7 @@ def test_a_broken_promise_is_reported():
     with pytest.raises(td.CheckError, match=r"unique=True, but more than one task touches y\[1, 0\]"):
         run(SCATTER, ids=(1, 0, 1))
     with pytest.raises(td.CheckError, match="more than one task touches"):
-        run(SCATTER.replace("x[m, n]", "y[m, n]"), ids=(1, 2, 0))
+        run(SCATTER.replace("x[m, n]", "y[m, n]"), ids=(1, 2, 0), parameters=ROWS.replace("y: Out", "y: InOut"))
 
 
 def test_integer_division_floors_and_gives_zero_for_zero():

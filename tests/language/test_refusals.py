@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from support.snippets import snippet
+from support.snippets import PARAMETERS, snippet
 from tiledsl import KernelError
 from tiledsl.frontend import parse
 
@@ -295,7 +295,7 @@ LEGAL = [
 
 @pytest.mark.parametrize("body", LEGAL)
 def test_what_no_schedule_can_change_is_accepted(body):
-    assert parse(snippet(body).fn, {}).body
+    assert parse(snippet(body, PARAMETERS.replace("y: Out", "y: InOut")).fn, {}).body
 
 
 def test_a_kernel_that_stores_nothing_is_refused():

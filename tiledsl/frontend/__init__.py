@@ -13,6 +13,7 @@ from tiledsl.frontend.functions import function_of
 from tiledsl.frontend.races import check_races
 from tiledsl.frontend.statements import Interpreter
 from tiledsl.frontend.tile_size import check_tile_size_is_free
+from tiledsl.frontend.unwritten import check_loads_follow_stores
 from tiledsl.ir import tile
 from tiledsl.ir.tile_verify import verify
 from tiledsl.language.signature import signature_of
@@ -46,4 +47,5 @@ def parse(fn: Callable[..., object], dtypes: Mapping[str, DType]) -> tile.Kernel
     verify(kernel)
     check_races(kernel)
     check_tile_size_is_free(kernel)
+    check_loads_follow_stores(kernel)
     return kernel

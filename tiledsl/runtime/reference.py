@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from tiledsl.codegen.problem import Problem
 from tiledsl.dtypes import DType
-from tiledsl.errors import CheckError, InputError
+from tiledsl.errors import CheckError, InputError, KernelError
+from tiledsl.ir import tile
 from tiledsl.ir.uses import integer_uses
 from tiledsl.language.eager import run_eager
 from tiledsl.language.signature import signature_of
@@ -57,7 +58,35 @@ def make_reference(
         return Reference(case, expected, tolerance_for(problem.kernel, problem.shape))
 
     normal = attempt(positive=False)
-    return min(normal, attempt(positive=True), key=_new_nans) if _new_nans(normal) else normal
+    reference = min(normal, attempt(positive=True), key=_new_nans) if _new_nans(normal) else normal
+    _refuse_old_contents(reference, problem.kernel, lambda case: _run_eagerly(fn, problem, dtypes, case, given))
+    return reference
+
+
+def _refuse_old_contents(reference: Reference, kernel: tile.Kernel, run: Callable[[Case], dict[str, Array]]) -> None:
+    """A result made from poison would match the eager run's and prove nothing, so other contents must give the same."""
+    outs = {tensor.name for tensor in kernel.tensors if tensor.role == "out"}
+    loads = [stmt for stmt in tile.walk(kernel.body) if isinstance(stmt, tile.Load) and stmt.tensor in outs]
+    if not loads:
+        return
+    old = reference.case.arrays
+    read = {load.tensor: np.full_like(old[load.tensor], old[load.tensor].dtype != bool) for load in loads}
+    new = {**old, **read}
+    for name, second in run(replace(reference.case, arrays=new)).items():
+        first = reference.expected[name]
+        untouched = _same(first, old[name]) & _same(second, new[name])
+        if count := np.count_nonzero(~(_same(first, second) | untouched)):
+            raise KernelError(
+                f"{count:,} elements of {name} depend on what {' or '.join(read)} held before the call, "
+                "which is garbage in an Out tensor",
+                "use InOut if the caller gives its values, or else store to every element before it is read",
+                loads[0].span,
+            )
+
+
+def _same(one: Array, other: Array) -> Array:
+    same: Array = (one == other) | ((one != one) & (other != other))
+    return same
 
 
 def _new_nans(reference: Reference) -> int:
