@@ -147,12 +147,14 @@ class Table:
     """A CSV file being read. `rows` gives, once, the line number and cells of each row that is not blank.
 
     Rows have as many cells as `header`, and cells keep their spaces. `decimal` is the mark the file uses, if it shows.
+    `short` gathers the line numbers of the rows that were left out for having too few cells.
     """
 
     path: StrPath
     header: tuple[str, ...]
     rows: Iterator[Row]
     decimal: str | None
+    short: list[int]
 
     def find(self, *names: str) -> int | None:
         """The position of the first of `names` that is a column, whatever its case and punctuation."""
@@ -237,9 +239,12 @@ def _find_header(lines: list[str], columns: Collection[str]) -> tuple[int, str, 
     return found
 
 
-def _rows(path: StrPath, lines: Iterator[str], skipped: int, delimiter: str, header: list[str]) -> Iterator[Row]:
+def _rows(
+    path: StrPath, lines: Iterator[str], skipped: int, delimiter: str, header: list[str], short: list[int] | None
+) -> Iterator[Row]:
+    """A row with too few cells is noted in `short` and left out or, without that list, filled with empty ones."""
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    width = len(header)
+    width, named = len(header), max(at + 1 for at, name in enumerate(header) if name)
     try:
         for cells in reader:
             first = cells[0].strip() if cells else ""
@@ -250,6 +255,9 @@ def _rows(path: StrPath, lines: Iterator[str], skipped: int, delimiter: str, hea
             if len(cells) != width:
                 if "".join(cells[width:]).strip():
                     raise csv.Error(f"the row has {len(cells)} cells but the header has {width}")
+                if short is not None and len(cells) < named:
+                    short.append(skipped + reader.line_num)
+                    continue
                 cells = cells[:width] + [""] * (width - len(cells))
             yield skipped + reader.line_num, cells
     except csv.Error as error:
@@ -267,11 +275,14 @@ def _decimal_mark(sample: list[Row]) -> str | None:
 
 
 @contextmanager
-def read_table(path: StrPath, columns: Collection[str], limit: int = TEXT_LIMIT) -> Iterator[Table]:
+def read_table(
+    path: StrPath, columns: Collection[str], limit: int = TEXT_LIMIT, *, pad: bool = True
+) -> Iterator[Table]:
     """Opens a CSV file whose header names at least one of `columns`, to be read row by row inside a `with`.
 
     Any of `DELIMITERS` may separate cells. Titles above the header, blank rows, `# comments` and repeats of the header
-    are skipped.
+    are skipped. People leave out empty cells at the end of a row, which `pad` puts back. Where a program wrote the
+    file, such a row was cut, perhaps inside a number.
     """
     with closing(_lines(path, limit)) as lines:
         head = list(islice(lines, HEADER_SEARCH_LINES))
@@ -280,6 +291,7 @@ def read_table(path: StrPath, columns: Collection[str], limit: int = TEXT_LIMIT)
             cause = f"{path} has no header row" if "".join(head).strip() else f"{path} is empty"
             raise InputError(cause, f"start it with a row of column names, such as {', '.join(list(columns)[:4])}")
         index, delimiter, header = found
-        rows = _rows(path, chain(head[index + 1 :], lines), index + 1, delimiter, header)
+        short: list[int] = []
+        rows = _rows(path, chain(head[index + 1 :], lines), index + 1, delimiter, header, None if pad else short)
         sample = list(islice(rows, HEADER_SEARCH_LINES))
-        yield Table(path, tuple(header), chain(sample, rows), _decimal_mark(sample))
+        yield Table(path, tuple(header), chain(sample, rows), _decimal_mark(sample), short)

@@ -150,3 +150,19 @@ def test_real_exports():
     found = [(each["op_type"], each["launches"], each["busiest"]) for each in kernels(REAL)]
     assert found[:2] == [("MatMulV3", 4, "cube"), ("HcPreInvRms", 20, "vector")]
     assert sum(launches for _, launches, _ in found) == 44
+
+
+@pytest.mark.parametrize("end", ['"3.5\t",8', '"3.5\t",812.5,40,"""8,4', '"3.5\t",812.5,40,"""8,4096""",FLOAT16,0,N/A'])
+def test_a_row_that_is_cut_short_is_no_launch(tmp_path, end):
+    path = summary(tmp_path / "a.csv", [810.0, 811.0])
+    path.write_text(f"{path.read_text()}Add_1,Add,{end}")
+    result = tiledsl("profile", path, "--json")
+    assert [each["launches"] for each in result.json["kernels"]] == [2]
+    assert "cut short" in result.json["notes"][0] and "line 4" in result.err
+
+
+def test_an_operator_whose_only_row_is_cut_short_is_refused(tmp_path):
+    (tmp_path / "OpBasicInfo.csv").write_text("Op Name,Op Type,Task Duration(us),Block Dim,\nmm,mix,1")
+    assert "cut short" in tiledsl("profile", tmp_path, "--json").json["error"]["cause"]
+    (tmp_path / "OpBasicInfo.csv").write_text("Op Name,Op Type,Task Duration(us),Block Dim,\nmm,mix,12,2\n")
+    assert kernels(tmp_path)[0]["duration_us"] == 12

@@ -6,7 +6,8 @@ import math
 import sqlite3
 import statistics
 from array import array
-from contextlib import closing
+from collections.abc import Collection, Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from tiledsl.errors import InputError
@@ -30,7 +31,7 @@ def read_profile(path: StrPath) -> Profile:
     starts: set[tuple[str, str]] = set()
     files = _exports(path)
     for file in files:
-        with read_table(file, _HEADER, SIZE_LIMIT) as table:
+        with _whole_rows(file, _HEADER, launches) as table:
             if file.name.lower().startswith(_BASIC):
                 _read_operator(table, launches)
             else:
@@ -39,8 +40,18 @@ def read_profile(path: StrPath) -> Profile:
         launches.notes += map(_sampled_imbalance, sorted(path.rglob("aicore.db")))
     kernels = sorted(launches.summarise(), key=lambda kernel: (-kernel.total_us, kernel.identity))
     if not kernels:
-        raise InputError(f"{path} has no launch with a duration", "profile with `msprof --task-time=on --ai-core=on`")
+        cause = "; ".join([f"{path} has no launch with a duration", *launches.notes])
+        raise InputError(cause, "profile with `msprof --task-time=on --ai-core=on`")
     return Profile(path, tuple(files), tuple(kernels), tuple(launches.notes))
+
+
+@contextmanager
+def _whole_rows(file: Path, known: Collection[str], launches: Launches) -> Iterator[Table]:
+    with read_table(file, known, SIZE_LIMIT, pad=False) as table:
+        yield table
+    if table.short:
+        count = f"{len(table.short):,}, the first at line {table.short[0]:,}"
+        launches.notes.append(f"{file}: rows left out for being cut short of the header's columns: {count}")
 
 
 def _named(folder: Path, pattern: str, prefixes: tuple[str, ...]) -> list[Path]:
@@ -132,7 +143,7 @@ def _read_operator(table: Table, launches: Launches) -> None:
     metrics: dict[str, float] = {}
     if len({identity for identity, _, _ in rows}) == 1:
         for file in _named(Path(table.path).parent, "*", _PER_CORE):
-            metrics |= _read_cores(file)
+            metrics |= _read_cores(file, launches)
     elif rows:
         launches.notes.append(f"{table.path} lists several kernels, so the per-core files beside it were left out")
     for identity, cells, line in rows:
@@ -143,10 +154,10 @@ def _read_operator(table: Table, launches: Launches) -> None:
             launches.rows_of(identity, tuple(metrics)).extend([duration_us, *metrics.values()])
 
 
-def _read_cores(file: Path) -> dict[str, float]:
+def _read_cores(file: Path, launches: Launches) -> dict[str, float]:
     """The mean of each metric over the cores that have it, and how unequal their times are."""
     known = ["block_id", *(name for names in columns.METRICS.values() for name in names)]
-    with read_table(file, known, SIZE_LIMIT) as table:
+    with _whole_rows(file, known, launches) as table:
         positions = find_metrics(table)
         cores: dict[str, list[float]] = {metric: [] for metric in positions}
         for line, cells in table.rows:
