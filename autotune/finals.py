@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from tiledsl.autotune.ledger import Trial
@@ -25,7 +25,10 @@ _MOST_WRONG = 10
 
 @dataclass(slots=True)
 class Verdict:
-    """Plain data, which the study keeps. `steps` leads from the default to the winner, a knob at a time."""
+    """Plain data, which the study keeps. `steps` leads from the default to the winner, a knob at a time.
+
+    `outrun` has the times of the unconstrained default and of the winner, if that default is clearly the faster.
+    """
 
     schedule: str = ""
     time_us: float = 0.0
@@ -34,6 +37,7 @@ class Verdict:
     checked_shape: dict[str, int] | None = None
     steps: list[tuple[str, float]] = field(default_factory=list)
     disqualified: dict[str, tuple[str, str]] = field(default_factory=dict)  # by schedule: a status and a cause
+    outrun: list[float] = field(default_factory=list)
 
 
 class Finals:
@@ -46,7 +50,8 @@ class Finals:
         self._noisy = not isinstance(measurer, ModelMeasurer)
         self._verdict = Verdict()
 
-    def decide(self, trials: Sequence[Trial], default: Point) -> Verdict:
+    def decide(self, trials: Sequence[Trial], default: Point, unconstrained: Candidate | None = None) -> Verdict:
+        """`unconstrained` is what calls get with no winner, which a pinned or narrowed space may lack."""
         verdict = self._verdict
         ranked = [trial for trial in trials if trial.time_us is not None]
         ranked.sort(key=lambda trial: (trial.time_us or 0) * (1 + _CHANGE_COST * changes(trial.point, default)))
@@ -62,6 +67,8 @@ class Finals:
             try:
                 point = self._race(rivals[: FINALISTS if self._noisy else 1], default if running else None)
                 self._confirm(point)
+                if unconstrained and unconstrained.fingerprint != baseline.fingerprint:
+                    self._challenge(point, unconstrained)
             except _Disqualified as out:
                 schedule = next(each.schedule for each in ranked if each.fingerprint == out.candidate.fingerprint)
                 verdict.disqualified[schedule] = out.outcome.status, out.outcome.cause
@@ -76,9 +83,9 @@ class Finals:
         found = appraise(self._space.problem, self._space.schedule(point), self._costs)
         return None if isinstance(found, Rejection) else found
 
-    def _alternate(self, points: Sequence[Point], rounds: int) -> list[list[float]]:
+    def _alternate(self, candidates: Iterable[Candidate | None], rounds: int) -> list[list[float]]:
         """Each one's times. The order turns round every round, so that drift favours none."""
-        runners = [(found, list[float]()) for point in points if (found := self._candidate(point))]
+        runners = [(each, list[float]()) for each in candidates if each]
         for number in range(rounds if self._noisy else 1):
             for candidate, times in reversed(runners) if number % 2 else runners:
                 outcome = attempt(self._measurer, candidate)
@@ -94,18 +101,16 @@ class Finals:
             assert default is not None and verdict.default_us is not None
             verdict.time_us, verdict.remark = verdict.default_us, "the default is kept: no other schedule has a time"
             return default
-        medians = list(map(statistics.median, self._alternate(rivals, HEAT_ROUNDS)))
+        medians = list(map(statistics.median, self._alternate(map(self._candidate, rivals), HEAT_ROUNDS)))
         verdict.time_us = min(medians)
         leader = rivals[medians.index(verdict.time_us)]
         if default is None:
             verdict.remark = "the default failed, so there is nothing to compare with"
             return leader
-        old, new = self._alternate([default, leader], FINAL_ROUNDS)
+        old, new = self._alternate(map(self._candidate, (default, leader)), FINAL_ROUNDS)
         verdict.default_us, verdict.time_us = statistics.median(old), statistics.median(new)
-        gains = [math.log(before / after) for before, after in zip(old, new, strict=True)]
-        noise = _STANDARD_ERRORS * statistics.stdev(gains) / math.sqrt(len(gains)) if len(gains) > 1 else 0.0
         gain = 1 - verdict.time_us / verdict.default_us
-        if gain > 0 and statistics.fmean(gains) > max(noise, _LEAST_GAIN[self._measurer.kind]):
+        if gain > 0 and self._is_faster(new, old):
             verdict.remark = f"{gain:.1%} less time than the default, {self._measurer.kind}"
             return leader
         why = (
@@ -113,6 +118,25 @@ class Finals:
         )
         verdict.time_us, verdict.remark = verdict.default_us, f"the default is kept: {why}"
         return default
+
+    def _is_faster(self, new: list[float], old: list[float]) -> bool:
+        gains = [math.log(before / after) for before, after in zip(old, new, strict=True)]
+        noise = _STANDARD_ERRORS * statistics.stdev(gains) / math.sqrt(len(gains)) if len(gains) > 1 else 0.0
+        return statistics.fmean(gains) > max(noise, _LEAST_GAIN[self._measurer.kind])
+
+    def _challenge(self, point: Point, unconstrained: Candidate) -> None:
+        """Races the winner against the unconstrained default. If that one fails, calls are better off without it."""
+        winner = self._candidate(point)
+        if winner is None or winner.fingerprint == unconstrained.fingerprint:
+            return
+        try:
+            theirs, ours = self._alternate([unconstrained, winner], FINAL_ROUNDS)
+        except _Disqualified as out:
+            if out.candidate is winner:
+                raise
+            return
+        if self._is_faster(theirs, ours):
+            self._verdict.outrun = [statistics.median(theirs), statistics.median(ours)]
 
     def _confirm(self, point: Point) -> None:
         candidate = self._candidate(point)

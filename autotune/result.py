@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from tiledsl.autotune.finals import Verdict
 from tiledsl.autotune.ledger import Trial
 from tiledsl.autotune.prior import Rejection
+from tiledsl.autotune.sizes import sizes_of
 from tiledsl.codegen.problem import Problem
 from tiledsl.schedule import Schedule
 
@@ -68,8 +69,12 @@ class Tuning:
     def statuses(self) -> dict[str, int]:
         return dict(Counter([trial.status for trial in self.history] + [each.status for each in self.rejections]))
 
+    @property
+    def failures(self) -> list[dict[str, str]]:
+        failed = (trial for trial in self.history if trial.cause)
+        return [{"schedule": each.schedule, "status": each.status, "cause": each.cause} for each in failed]
+
     def as_dict(self) -> dict[str, object]:
-        failures = [trial for trial in self.history if trial.cause]
         return {
             "kernel": self.problem.kernel.name,
             "soc": self.problem.chip.name,
@@ -83,7 +88,7 @@ class Tuning:
             "not_stored": self.not_stored,
             "stopped": self.stopped,
             "statuses": self.statuses,
-            "failures": [{"schedule": each.schedule, "status": each.status, "cause": each.cause} for each in failures],
+            "failures": self.failures,
             "study": self.study,
         }
 
@@ -97,7 +102,7 @@ class Tuning:
             "stored": f"no: {self.not_stored}" if self.not_stored else "yes: later calls at this shape use it",
             "search": f"{self.stopped} ({', '.join(f'{count} {name}' for name, count in self.statuses.items())})",
         }
-        title = f"{problem.kernel.name} at {shape_text(problem.shape)} on {problem.chip.name}"
+        title = f"{problem.kernel.name} at {shape_text(sizes_of(problem))} on {problem.chip.name}"
         return "\n".join([title, *(f"  {name:8} {text}" for name, text in rows.items())])
 
 

@@ -21,7 +21,7 @@ from tiledsl.autotune.finals import Finals, Verdict
 from tiledsl.autotune.ledger import Ledger, Trial
 from tiledsl.autotune.measure import CardMeasurer, Isolated, Measurer, ModelMeasurer
 from tiledsl.autotune.narrowing import parse_space
-from tiledsl.autotune.prior import Candidate, Prior, Rejection
+from tiledsl.autotune.prior import Candidate, Prior, Rejection, appraise
 from tiledsl.autotune.result import Timed, Tuning
 from tiledsl.autotune.sampler import Sampler
 from tiledsl.autotune.search import Budget, Progress, search
@@ -142,7 +142,7 @@ def tune(
             verdict = _verdict(first, ledger, trials, None if on_card else oracle)
     kind = first.measurer.kind
     best = Timed(Schedule.parse(verdict.schedule), verdict.time_us, kind)
-    objection = "it is not checked" if verdict.checked_shape is None else _objection(problem, best, settings.fresh)
+    objection = _objection(problem, best, verdict, settings.fresh)
     if objection is None:
         winners.store([winners.winner_of(problem, best.schedule, kind, best.time_us)])
     if reused:
@@ -154,8 +154,13 @@ def tune(
     )
 
 
-def _objection(problem: Problem, best: Timed, fresh: bool) -> str | None:
+def _objection(problem: Problem, best: Timed, verdict: Verdict, fresh: bool) -> str | None:
     """Why calls should not use this winner: a short, narrow or what-if search must not make them slower."""
+    if verdict.checked_shape is None:
+        return "it is not checked"
+    if verdict.outrun:
+        theirs, own = verdict.outrun
+        return f"the unconstrained default takes {theirs:.2f} us and this {own:.2f} us, {best.kind}"
     old = None if fresh else winners.rival_of(winners.winner_of(problem, best.schedule, best.kind, best.time_us))
     earlier = "an earlier winner, which --fresh would replace,"
     ours, rivals = best.time_us, {earlier: old.time_us if old else None}
@@ -169,7 +174,7 @@ def _objection(problem: Problem, best: Timed, fresh: bool) -> str | None:
                 return None
 
         ours, rivals = priced(best.schedule), {"the unconstrained default": priced(Schedule())}
-        rivals[earlier] = priced(Schedule.parse(old.schedule, str(winners.path()))) if old else None
+        rivals[earlier] = priced(old.parsed()) if old else None
     for name, time_us in rivals.items():
         if time_us and ours and time_us < 0.99 * ours:
             return f"{name} takes {time_us:.2f} us and this {ours:.2f} us, {best.kind}"
@@ -312,8 +317,18 @@ def _verdict(worker: Worker, ledger: Ledger, trials: list[Trial], oracle: Oracle
             unchecked.append(f"; NOT CHECKED: {error}")
             return None
 
+    rival = _unconstrained(worker.space.problem, worker.costs) if worker.measurer.kind == "measured" else None
     with guarded(worker.measurer, worker.timeout) as measurer:
-        verdict = Finals(worker.space, worker.costs, measurer, check).decide(trials, worker.default)
+        verdict = Finals(worker.space, worker.costs, measurer, check).decide(trials, worker.default, rival)
     verdict.remark += "".join(unchecked)
     ledger.remember("verdict", {"trials": finished, "verdict": asdict(verdict)})
     return verdict
+
+
+def _unconstrained(problem: Problem, costs: Costs) -> Candidate | None:
+    """What a call gets while no winner is stored."""
+    try:
+        found = appraise(problem, choose(problem, Schedule())[0], costs)
+    except ScheduleError:
+        return None
+    return found if isinstance(found, Candidate) else None

@@ -8,7 +8,6 @@ from __future__ import annotations
 import functools
 import hashlib
 import json
-import math
 import os
 import warnings
 from collections.abc import Hashable, Iterable, Mapping
@@ -16,6 +15,7 @@ from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
+from tiledsl.autotune.sizes import Box, doublings, sizes_of
 from tiledsl.codegen.problem import Problem
 from tiledsl.errors import InputError, Span
 from tiledsl.files import read_json, write_atomic
@@ -25,6 +25,8 @@ from tiledsl.runtime.cann import find_cann
 from tiledsl.schedule import Schedule
 
 FORMAT, VERSION = "tiledsl-winners", 1
+# The cost model overrules a winner only by more than this share: its own error, if a card chose the winner.
+MODEL_MARGIN = {"estimated": 0.0, "measured": 0.05}
 _FIX = "mend the file, or delete it and tune again"
 
 _stores = 0
@@ -32,7 +34,7 @@ _stores = 0
 
 @dataclass(frozen=True, slots=True)
 class Winner:
-    """A schedule for every shape inside `shape`, which gives each dim's least and greatest size.
+    """A schedule for every call inside `shape`, which bounds each dim and each integer argument that sets loop bounds.
 
     `time_us` is None for a range of shapes. `kind` says whether it won by estimate or by measurement.
     """
@@ -42,7 +44,7 @@ class Winner:
     dtypes: str
     chip: str
     toolchain: str
-    shape: Mapping[str, tuple[int, int]]
+    shape: Box
     schedule: str
     time_us: float | None
     kind: str
@@ -51,10 +53,12 @@ class Winner:
     def key(self) -> tuple[Any, ...]:
         return self.kernel, self.ir, self.dtypes, self.chip, self.toolchain, sorted(self.shape.items()), self.kind
 
-    def distance(self, shape: Mapping[str, int]) -> float:
-        """How many doublings lie between a shape and ours; 0 if it is inside."""
-        nearest = {dim: min(max(shape[dim], low), high) for dim, (low, high) in self.shape.items()}
-        return sum(abs(math.log2((shape[dim] + 1) / (size + 1))) for dim, size in nearest.items())
+    def nearest(self, sizes: Mapping[str, int]) -> dict[str, int]:
+        """The sizes inside `shape` that are most like these."""
+        return {name: min(max(sizes[name], low), high) for name, (low, high) in self.shape.items()}
+
+    def parsed(self) -> Schedule:
+        return Schedule.parse(self.schedule, str(path()))
 
 
 def path() -> Path:
@@ -96,7 +100,7 @@ def winner_of(
     schedule: Schedule,
     kind: str,
     time_us: float | None,
-    shape: Mapping[str, tuple[int, int]] | None = None,
+    shape: Box | None = None,
 ) -> Winner:
     """The entry for a problem's own shape, or for the ranges in `shape`."""
     return Winner(
@@ -105,26 +109,37 @@ def winner_of(
         dtypes=" ".join(f"{tensor.name}={tensor.dtype}" for tensor in problem.kernel.tensors),
         chip=problem.chip.name,
         toolchain=toolchain(kind),
-        shape=shape or {dim: (size, size) for dim, size in problem.shape.items()},
+        shape={**{name: (size, size) for name, size in sizes_of(problem).items()}, **(shape or {})},
         schedule=str(schedule),
         time_us=time_us and round(time_us, 3),
         kind=kind,
     )
 
 
-def lookup(problem: Problem) -> Schedule | None:
-    """The best claim on this shape: measured before estimated, then its own winner before that of a range.
+def claims(problem: Problem) -> list[tuple[Winner, Schedule]]:
+    """The winners that cover a call, best first: measured before estimated, then its own before that of a range.
 
-    A file that cannot be read costs speed and not correctness, so it gives a warning and no schedule.
+    A file that cannot be read costs speed and not correctness, so it gives a warning and no winner.
     """
     try:
-        found = [each for each in _related(problem) if not each.distance(problem.shape)]
-        found = [each for each in found if each.toolchain == toolchain(each.kind)]
+        if os.environ.get("TILEDSL_WINNERS") and not os.path.exists(path()):
+            raise InputError(f"TILEDSL_WINNERS names {path()}, which does not exist", "check the path, or tune first")
+        found = _related(problem)
+        sizes = sizes_of(problem) if found else {}
+        found = [each for each in found if each.nearest(sizes) == sizes and each.toolchain == toolchain(each.kind)]
         found.sort(key=lambda each: (each.kind != "measured", each.time_us is None))
-        return Schedule.parse(found[0].schedule, str(path())) if found else None
+        return [(each, each.parsed()) for each in found]
     except InputError as error:
         warnings.warn(f"stored winners are not used: {error}", stacklevel=2)
-        return None
+        return []
+
+
+def depend_on_integers(problem: Problem) -> bool:
+    """Whether the same tensors with other integer arguments may have another winner."""
+    try:
+        return any(each.shape.keys() != problem.shape.keys() for each in _related(problem))
+    except InputError:
+        return False
 
 
 def rival_of(new: Winner) -> Winner | None:
@@ -134,8 +149,9 @@ def rival_of(new: Winner) -> Winner | None:
 
 def neighbours(problem: Problem, count: int) -> list[Schedule]:
     """The schedules that won at the nearest other shapes, under any toolchain."""
-    others = [each for each in _related(problem) if each.distance(problem.shape)]
-    others.sort(key=lambda each: each.distance(problem.shape))
+    sizes = sizes_of(problem)
+    others = [each for each in _related(problem) if each.nearest(sizes) != sizes]
+    others.sort(key=lambda each: doublings(sizes, each.nearest(sizes)))
     return [Schedule.parse(text, str(path())) for text in dict.fromkeys(each.schedule for each in others)][:count]
 
 
@@ -170,8 +186,8 @@ def _row(winner: Winner) -> str:
 
 def _related(problem: Problem) -> list[Winner]:
     found = [each for each in read(path()) if (each.kernel, each.chip) == (problem.kernel.name, problem.chip.name)]
-    digest = ir_digest(problem) if found else ""
-    return [each for each in found if each.ir == digest and each.shape.keys() == problem.shape.keys()]
+    digest, sizes = (ir_digest(problem), sizes_of(problem)) if found else ("", {})
+    return [each for each in found if each.ir == digest and each.shape.keys() == sizes.keys()]
 
 
 def read(file: Path) -> tuple[Winner, ...]:
@@ -201,11 +217,11 @@ def _winner(row: Any, where: str) -> Winner:
         raise InputError(f"{where} must have exactly the keys {', '.join(names)}", _FIX)
     for name in names:
         kinds = {"shape": (dict,), "time_us": (int, float, type(None))}.get(name, (str,))
-        if type(row[name]) not in kinds:
+        if type(row[name]) not in kinds or (name == "kind" and row[name] not in MODEL_MARGIN):
             raise InputError(f"{where} has an invalid {name}", _FIX)
     shape = {dim: tuple(size) if isinstance(size, list) else (size, size) for dim, size in row["shape"].items()}
     if not all(
-        len(ends) == 2 and all(type(end) is int and 0 <= end < 2**63 for end in ends) for ends in shape.values()
+        len(ends) == 2 and all(type(end) is int and abs(end) <= 2**63 for end in ends) for ends in shape.values()
     ):
         raise InputError(f"{where} has an invalid shape", _FIX)
     return replace(Winner(**row), shape=shape)

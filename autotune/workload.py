@@ -4,23 +4,26 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
 
 from tiledsl.autotune import winners
+from tiledsl.autotune.boundaries import Shape, divide
 from tiledsl.autotune.checking import Oracle
 from tiledsl.autotune.measure import attempt
 from tiledsl.autotune.prior import Candidate, appraise
 from tiledsl.autotune.result import Tuning, shape_text
 from tiledsl.autotune.search import Progress
 from tiledsl.autotune.shapes import Weighted
+from tiledsl.autotune.sizes import Box, doublings
 from tiledsl.autotune.tuning import Settings, guarded, measurers, tune
 from tiledsl.codegen.ascendc.syntax import expression
-from tiledsl.codegen.cost import Costs
+from tiledsl.codegen.cost import Costs, estimate
 from tiledsl.codegen.dispatch import Dispatch, Row, as_variant
 from tiledsl.codegen.lower import lower
 from tiledsl.codegen.problem import Problem
+from tiledsl.errors import InputError
 from tiledsl.ir import core
 from tiledsl.ir.expr import le, sym
 from tiledsl.runtime.device import Device
@@ -31,8 +34,6 @@ MEAN_LOSS = 0.02  # variants are added until the weighted time is this close to 
 WORST_LOSS = 0.10  # and no shape is further off than this
 MOST_VARIANTS = 8  # unless guards leave a shape unserved
 _NEAREST = 12  # each shape tries the winners of this many others
-
-Box = dict[str, tuple[int, int]]  # the least and the greatest size of each dim
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,18 +72,23 @@ class WorkloadTuning:
         return found
 
     def as_dict(self) -> dict[str, object]:
-        """`best` and `default` hold the weighted mean time, and the schedule of the shape that takes the most of it."""
+        """Times are weighted means and counts are sums. The rest is from the shape that takes the most time."""
         heaviest = max(self.shapes, key=lambda each: each.weight * each.time_us)
         best = {
             "schedule": self.table.variants[heaviest.variant].schedule,
             "time_us": self.mean_us(lambda s: s.time_us),
         }
         default = {"time_us": self.mean_us(lambda each: each.tuning.default.time_us)}
-        return {
+        tunings = [each.tuning for each in self.shapes]
+        objections = [f"at {shape_text(each.problem.shape)}, {each.not_stored}" for each in tunings if each.not_stored]
+        return heaviest.tuning.as_dict() | {
             "best": heaviest.tuning.best.as_dict() | best,
             "default": heaviest.tuning.default.as_dict() | default,
-            "trials": sum(each.tuning.trials for each in self.shapes),
-            "checked_shape": heaviest.tuning.checked_shape,
+            "trials": sum(each.trials for each in tunings),
+            "stored": not objections,
+            "not_stored": "; ".join(objections) or None,
+            "statuses": dict(sum((Counter(each.statuses) for each in tunings), Counter[str]())),
+            "failures": [failure for each in tunings for failure in each.failures],
             "shapes": [
                 each.tuning.as_dict() | {"weight": each.weight, "variant": each.variant, "variant_us": each.time_us}
                 for each in self.shapes
@@ -137,8 +143,16 @@ def tune_workload(
     used = list(dict.fromkeys(picks))
     shapes = [each.problem.shape for each in tunings]
     hull = {dim: (min(shape[dim] for shape in shapes), max(shape[dim] for shape in shapes)) for dim in shapes[0]}
-    boxes = list(_divide(list(zip(shapes, picks, strict=True)), hull))
     first = tunings[0]
+
+    def price(source: int, shape: Shape) -> float | None:
+        problem = replace(first.problem, shape=shape)
+        with contextlib.suppress(InputError):
+            if admits(programs[source], {**shape, **problem.integers}):
+                return estimate(programs[source], problem, costs).time_us
+        return None
+
+    boxes = list(divide(list(zip(shapes, picks, strict=True)), hull, price))
     if not any(each.not_stored for each in tunings):
         winners.store(
             winners.winner_of(first.problem, tunings[source].best.schedule, first.best.kind, None, box)
@@ -166,8 +180,7 @@ def _times_at(
     problem = own.problem
 
     def distance(source: int) -> float:
-        other = tunings[source].problem.shape
-        return sum(abs(math.log((size + 1) / (other[dim] + 1))) for dim, size in problem.shape.items())
+        return doublings(problem.shape, tunings[source].problem.shape)
 
     itself, *others = sorted(range(len(tunings)), key=distance)[: _NEAREST + 1]
     times = {itself: own.verdict.time_us}
@@ -202,23 +215,6 @@ def _cover(times: Sequence[Mapping[int, float]], weights: Sequence[float]) -> li
             return chosen
         others = (source for source in range(len(times)) if source not in chosen)
         chosen.append(min(others, key=lambda source: losses([*chosen, source])))
-
-
-def _divide(picks: list[tuple[Mapping[str, int], int]], box: Box) -> Iterator[tuple[Box, int]]:
-    """Cuts a box until the shapes in each part share a variant. A cut lies at the geometric mean of two sizes."""
-    if len({source for _, source in picks}) == 1:
-        yield box, picks[0][1]
-        return
-
-    def sides(cut: tuple[str, int]) -> list[list[tuple[Mapping[str, int], int]]]:
-        return [[pick for pick in picks if (pick[0][cut[0]] > cut[1]) == above] for above in (False, True)]
-
-    sizes = {dim: sorted({shape[dim] for shape, _ in picks}) for dim in box}
-    cuts = [(dim, math.isqrt(low * high)) for dim in box for low, high in pairwise(sizes[dim])]
-    dim, edge = min(cuts, key=lambda cut: sum(len({source for _, source in side}) for side in sides(cut)))
-    below, above = sides((dim, edge))
-    yield from _divide(below, box | {dim: (box[dim][0], edge)})
-    yield from _divide(above, box | {dim: (edge + 1, box[dim][1])})
 
 
 def _row(box: Box, hull: Box, variant: int) -> Row:

@@ -150,16 +150,20 @@ class Kernel:
         self, *tensors: Any, shape: Dims = None, dtype: object = None, arguments: Scalars = None, **options: Any
     ) -> Export:
         """Writes a PyPTO-Gym operator. Its options are `gym=DIR`, `layout`, `model`, `name`, `reference`, `force`."""
+        from tiledsl.autotune.for_gym import adapt
         from tiledsl.codegen.cost import load_costs
         from tiledsl.codegen.gym import export
-        from tiledsl.variants import starting_schedule
+        from tiledsl.variants import plan
 
         problem = self._problem(tensors, shape, dtype, arguments)
-        start = starting_schedule(problem, self._options)
-        if self._options.schedule is None and start != Schedule():
-            start = self._plan(problem)[0]  # the stored winner, unless it does not fit this shape
-        scalars = self._parameters.given_scalars(arguments or {})
-        return export(problem, start, load_costs(problem.chip, self._options.costs), arguments=scalars, **options)
+        costs = load_costs(problem.chip, self._options.costs)
+
+        def start() -> tuple[Schedule, list[str]]:
+            if self._options.schedule is None and (planned := plan(problem, self._options)).winner:
+                return adapt(problem, planned.schedule, planned.winner, costs)
+            return self._options.schedule or Schedule(), []
+
+        return export(problem, start, costs, arguments=self._parameters.given_scalars(arguments or {}), **options)
 
     def tune(
         self, *tensors: Any, shape: Dims = None, dtype: object = None, arguments: Scalars = None, **options: Any
@@ -219,7 +223,8 @@ class Kernel:
     def _plan(self, problem: Problem) -> tuple[Schedule, core.Program]:
         from tiledsl.variants import plan
 
-        return plan(problem, self._options)
+        planned = plan(problem, self._options)
+        return planned.schedule, planned.program
 
 
 def _as_schedule(schedule: object) -> Schedule:

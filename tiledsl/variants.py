@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import threading
 import warnings
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 
 from tiledsl.autotune import winners
 from tiledsl.codegen.choose import choose
-from tiledsl.codegen.cost import load_costs
+from tiledsl.codegen.cost import Costs, estimate, load_costs
 from tiledsl.codegen.problem import Problem
 from tiledsl.definition import Definition, Options
 from tiledsl.errors import InputError, ScheduleError
@@ -23,9 +25,18 @@ from tiledsl.schedule import Schedule
 _REMEMBERED_CALLS = 4096
 
 
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """A complete schedule, its program, and the stored winner that it comes from, if any."""
+
+    schedule: Schedule
+    program: core.Program
+    winner: winners.Winner | None
+
+
 @dataclass(slots=True)
 class _Bound:
-    """The launches for calls of one form: one, or one for each set of integer arguments if the launch reads those."""
+    """The launches for calls of one form: one, or one for each set of integer arguments if those matter to it."""
 
     binding: Binding
     device: Device
@@ -80,7 +91,7 @@ class Variants:
         problem = Problem(parsed, bound.device.chip, binding.dims, binding.strided, integers)
         executable = self._executable(problem, bound, symbols)
         launch = Launch(executable, symbols, self._options.timeout)
-        if _launch_symbols(executable.program).isdisjoint(integers):
+        if _launch_symbols(executable.program).isdisjoint(integers) and not self._tuned_by_integers(problem):
             bound.launch = launch
         else:
             if len(bound.by_integers) >= _REMEMBERED_CALLS:
@@ -88,17 +99,23 @@ class Variants:
             bound.by_integers[key] = launch
         return launch
 
+    def _tuned_by_integers(self, problem: Problem) -> bool:
+        return bool(problem.integers) and self._options.schedule is None and winners.depend_on_integers(problem)
+
     def _executable(self, problem: Problem, bound: _Bound, symbols: Mapping[str, int]) -> Executable:
         """One that is right for the call, and was scheduled for dims within a factor of two of these."""
-        start = starting_schedule(problem, self._options)
         sizes = tuple((size - 1).bit_length() if size else -1 for size in problem.shape.values())
-        key = bound.device, tuple(bound.binding.dtypes.values()), problem.strided, start, sizes
-        similar = self._executables.setdefault(key, [])
-        for executable in similar:
-            if admits(executable.program, symbols):
-                return executable
-        similar.append(Executable(plan(problem, self._options)[1], bound.device))
-        return similar[-1]
+
+        def scheduled(start: Schedule) -> Executable:
+            key = bound.device, tuple(bound.binding.dtypes.values()), problem.strided, start, sizes
+            similar = self._executables.setdefault(key, [])
+            for executable in similar:
+                if admits(executable.program, symbols):
+                    return executable
+            similar.append(Executable(choose(problem, start, _costs(problem, self._options))[1], bound.device))
+            return similar[-1]
+
+        return scheduled(_start(problem, self._options, lambda start: scheduled(start).program)[1])
 
 
 def _launch_symbols(program: core.Program) -> set[str]:
@@ -106,23 +123,42 @@ def _launch_symbols(program: core.Program) -> set[str]:
     return {name for expr in (*program.guards, program.blocks, *sizes) for name in expr.symbols()}
 
 
-def starting_schedule(problem: Problem, options: Options) -> Schedule:
-    """The user's schedule, else the stored winner, else one that leaves every choice open."""
+def plan(problem: Problem, options: Options) -> Plan:
+    """The user's schedule, else the stored winner, completed by the cost model."""
+    costs = _costs(problem, options)
+    chosen = functools.cache(lambda start: choose(problem, start, costs))
+    winner, start = _start(problem, options, lambda start: chosen(start)[1])
+    schedule, program = chosen(start)
+    return Plan(schedule, program, winner)
+
+
+def _costs(problem: Problem, options: Options) -> Costs | None:
+    return None if options.costs is None else load_costs(problem.chip, options.costs)
+
+
+def _start(
+    problem: Problem, options: Options, program_of: Callable[[Schedule], core.Program]
+) -> tuple[winners.Winner | None, Schedule]:
+    """The choices to keep, and the winner that made them.
+
+    Nobody has timed the winner of a range at this shape, so it must hold its own against the default on the model.
+    """
     if options.schedule is not None:
-        return options.schedule
-    return winners.lookup(problem) or Schedule()
+        return None, options.schedule
 
+    def time_us(program: core.Program) -> float:
+        return estimate(program, problem, _costs(problem, options)).time_us
 
-def plan(problem: Problem, options: Options) -> tuple[Schedule, core.Program]:
-    """The complete schedule for a problem, and the program that it gives."""
-    costs = None if options.costs is None else load_costs(problem.chip, options.costs)
-    start = starting_schedule(problem, options)
-    try:
-        return choose(problem, start, costs)
-    except ScheduleError as error:
-        if options.schedule is not None or start == Schedule():
-            raise
-        chosen = choose(problem, Schedule(), costs)
-        name = problem.kernel.name
-        warnings.warn(f"the stored winner of {name} does not fit this call ({error.cause})", stacklevel=2)
-        return chosen
+    for winner, schedule in winners.claims(problem):
+        try:
+            program = program_of(schedule)
+        except ScheduleError as error:
+            name = problem.kernel.name
+            warnings.warn(f"the stored winner of {name} does not fit this call ({error.cause})", stacklevel=2)
+            continue
+        if winner.time_us is None:
+            with contextlib.suppress(ScheduleError):  # where there is no default, there is nothing to lose
+                if time_us(program) > time_us(program_of(Schedule())) * (1 + winners.MODEL_MARGIN[winner.kind]):
+                    continue
+        return winner, schedule
+    return None, Schedule()

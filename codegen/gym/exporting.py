@@ -39,7 +39,7 @@ class Export:
 
 def export(
     problem: Problem,
-    schedule: Schedule,
+    start: Callable[[], tuple[Schedule, list[str]]],
     costs: Costs | None = None,
     *,
     gym: str | os.PathLike[str],
@@ -50,21 +50,22 @@ def export(
     reference: Callable[..., object] | None = None,
     force: bool = False,
 ) -> Export:
-    """Writes the operator under `gym`, the root of a PyPTO-Gym checkout. `schedule` may leave choices open.
+    """Writes the operator under `gym`, the root of a PyPTO-Gym checkout.
 
+    `start` gives a schedule, which may leave choices open, and notes on it. It may search, so a bad request skips it.
     `arguments` are the scalars that the tests use, `model` is the `repo` layout's folder for the operator, and
     `reference` is a torch function to test against instead of a generated one. `force` replaces changed files.
     """
     _check_request(problem, layout, model)
-    notes: list[str] = []
+    schedule, notes = start()
     scalars = _scalars(problem, arguments or {}, notes)
     integers = {key: value for key, value in scalars.items() if isinstance(value, int)}
     problem = replace(problem, kernel=replace(problem.kernel, name=name or problem.kernel.name), integers=integers)
     schedule, program = _allowed_schedule(problem, schedule, costs, notes)
     predicted = estimate(program, problem, costs)
     operator = Operator(problem, schedule, program, predicted, scalars, reference, notes)
-    if reference is not None:
-        operator.check_own_reference()
+    if operator.own:
+        operator.check_own_reference(operator.own)
     rendered = operator.repo_files(model) if layout == "repo" else operator.custom_files()
     files = {Path(gym, path): text for path, text in rendered.items()}
     # Gym's orchestrator owns its state file once it exists.
@@ -101,20 +102,25 @@ def _scalars(problem: Problem, given: Mapping[str, float], notes: list[str]) -> 
     return scalars
 
 
-def _allowed_schedule(
-    problem: Problem, start: Schedule, costs: Costs | None, notes: list[str]
-) -> tuple[Schedule, core.Program]:
-    """`start`, completed without what PyPTO-Pro cannot say or Gym does not allow, so that the estimate holds."""
+def required_choices(problem: Problem) -> Schedule:
+    """The choices that turn off what PyPTO-Pro cannot say or Gym does not allow."""
     knobs = knobs_of(problem)
-    if split := [f"split {knob}={parts}" for knob, parts in start.split.items() if parts > 1]:
-        notes.append(f"'{'; '.join(split)}' is left out: it needs a workspace in GM, which Gym's wrappers may not have")
-    if "bypass" in start.l2.values() or (start.unroll or 1) > 1:
-        notes.append("the schedule's l2 and unroll hints are left out: PyPTO-Pro has no way to give them")
-    plain = Schedule(
+    return Schedule(
         split=dict.fromkeys(knobs.split, 1),
         l2=dict.fromkeys(knobs.tensors, "normal"),
         unroll=1 if knobs.unroll else None,
     )
+
+
+def _allowed_schedule(
+    problem: Problem, start: Schedule, costs: Costs | None, notes: list[str]
+) -> tuple[Schedule, core.Program]:
+    """`start`, completed without what PyPTO-Pro cannot say or Gym does not allow, so that the estimate holds."""
+    if split := [f"split {knob}={parts}" for knob, parts in start.split.items() if parts > 1]:
+        notes.append(f"'{'; '.join(split)}' is left out: it needs a workspace in GM, which Gym's wrappers may not have")
+    if "bypass" in start.l2.values() or (start.unroll or 1) > 1:
+        notes.append("the schedule's l2 and unroll hints are left out: PyPTO-Pro has no way to give them")
+    plain = required_choices(problem)
     try:
         schedule, program = choose(problem, start | plain, costs)
     except ScheduleError as error:

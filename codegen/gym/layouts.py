@@ -85,7 +85,7 @@ class Operator:
         }
         return {Path("custom", self.op, name): text for name, text in files.items()}
 
-    def check_own_reference(self) -> None:
+    def check_own_reference(self, own: OwnReference) -> None:
         """Runs the user's reference, as it will be exported, against the kernel's definition on one small case."""
         try:
             import torch
@@ -103,10 +103,12 @@ class Operator:
         expected = ours["definition"](*inputs, **scalars)
         try:
             exec(self.reference("golden", wide=True), theirs)
-            passed, summary = ours["check_precision"](expected, theirs[f"{self.op}_golden"](*inputs, **scalars))
+            result = theirs[f"{self.op}_golden"](*inputs, **scalars)
         except Exception as error:
             cause = f"the reference raised {type(error).__name__} at {self.dims(case)}: {error}"
             raise InputError(cause, "make it return what the kernel writes, from CPU tensors") from None
+        own.check_result(result, torch.Tensor)
+        passed, summary = ours["check_precision"](expected, result)
         if not passed:
             cause = f"the reference and the kernel disagree at {self.dims(case)}: {summary}"
             raise CheckError(cause, "mend whichever is wrong; the exported tests would fail as they are")

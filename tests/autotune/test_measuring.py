@@ -10,7 +10,7 @@ import pytest
 
 from support.fake_cann import FakeCann
 from support.lowering import problem_of
-from support.tuning import SimulatedCard, Timer, add, add_in_place, only_tiles
+from support.tuning import SimulatedCard, Timer, add, add_in_place, only_tiles, stored_schedule
 from tiledsl.autotune import cards, checking, winners
 from tiledsl.autotune.checking import DeviceBench, Oracle
 from tiledsl.autotune.measure import CardMeasurer
@@ -92,7 +92,8 @@ def test_a_fast_candidate_that_writes_half_never_wins(kernel, in_process):
 def test_cold_timing_empties_l2_before_each_launch(in_process):
     card = simulated(add)
     only_tiles(add).tune(shape={"N": 1024}, space="tile n=512; cores 56", measurer=CardMeasurer(card, cold=True))
-    assert card.events == ["flush", (512, 1)] * 5
+    assert card.events[:10] == ["flush", (512, 1)] * 5  # the race with the unconstrained default follows
+    assert set(card.events[::2]) == {"flush"} and {launches for _, launches in card.events[1::2]} == {1}
 
 
 def test_the_emulator_disqualifies_a_winner_that_the_measurer_let_through(monkeypatch):
@@ -119,14 +120,15 @@ def test_estimates_and_measurements_never_share_a_study():
     measured = kernel.tune(shape={"N": 1024}, space=TILES, measurer=Timer(lambda each: each.schedule.tile["n"] + 1e3))
     estimated = kernel.tune(shape={"N": 1024}, space=TILES)
     assert max(trial.time_us for trial in estimated.history) < 1e3 < min(trial.time_us for trial in measured.history)
-    assert winners.lookup(measured.problem) == measured.best.schedule != estimated.best.schedule
+    assert stored_schedule(measured.problem) == measured.best.schedule != estimated.best.schedule
 
 
 def test_a_card_is_used_when_there_is_one(tmp_path, monkeypatch, in_process):
     cann = FakeCann(tmp_path / "cann", monkeypatch)
     result = only_tiles(add).tune(shape={"N": 1000}, space="tile n=256|512; cores 56")
     assert (result.best.kind, result.checked_shape, result.statuses) == ("measured", {"N": 1000}, {"ok": 2})
-    assert len(cann.builds) == 2 and cann.live()["buffer"] == 0 and "CANN 9.1.0" in winners.path().read_text()
+    assert len(cann.builds) == 3  # with the unconstrained default
+    assert cann.live()["buffer"] == 0 and "CANN 9.1.0" in winners.path().read_text()
 
 
 def test_a_worker_process_checks_results_on_its_device():

@@ -8,9 +8,10 @@ import types
 import pytest
 
 from support.lowering import problem_of
-from support.tuning import row_sums
-from tiledsl.autotune import winners
+from support.tuning import row_sums, stored_schedule
+from tiledsl.autotune.boundaries import divide
 from tiledsl.autotune.shapes import Weighted, read_shapes
+from tiledsl.codegen.cost import estimate
 from tiledsl.errors import InputError
 from tiledsl.runtime.build import host_compiler
 
@@ -26,6 +27,7 @@ SHAPES = [Weighted({"M": 1, "N": 4096}, 30), Weighted({"M": 2048, "N": 4096}, 1.
         '{"shapes": [{"M": 1, "calls": 30}, {"M": 2048, "calls": 1.5}]}',
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*one of totals")
 def test_reading_shapes(tmp_path, text):
     (tmp_path / "shapes").write_bytes(text.encode("gbk"))
     assert read_shapes(tmp_path / "shapes", ["M", "N"], {"N": 4096}) == SHAPES
@@ -51,6 +53,55 @@ def test_bad_shapes(tmp_path, text, message):
         read_shapes(tmp_path / "shapes", ["M", "N"], {})
 
 
+@pytest.mark.parametrize(
+    ("text", "weights", "notes"),
+    [
+        ("name,M,weight\nmax,1,100\nsum,4096,1\n", {1: 100, 4096: 1}, ["shapes:3: the row 'sum' is taken as a shape"]),
+        ("name,M\na,1\nb,2\nsum,3\n", {1: 1, 2: 1}, ["shapes:4: the row 'sum' is skipped"]),
+        ("name,M,calls\na,1,5\nTotal,,5\n", {1: 5}, ["shapes:3: the row 'Total' is skipped"]),
+        ("name,M,freq,\na,1,100,\nb,2,1,\n", {1: 100, 2: 1}, []),
+        ("M,hidden,权重\n1,128,100\n", {1: 100}, ["columns are ignored: hidden$"]),
+        ("M,hits,\n1,100,7\n", {1: 1}, ["ignored: hits, number 3; every shape has the same weight"]),
+        ("M,weight,count\n1,2,3\n", {1: 2}, ["ignored: count$"]),
+    ],
+)
+def test_nothing_in_a_file_of_shapes_is_dropped_silently(tmp_path, recwarn, text, weights, notes):
+    (tmp_path / "shapes").write_text(text, encoding="utf-8")
+    assert {each.shape["M"]: each.weight for each in read_shapes(tmp_path / "shapes", ["M"], {})} == weights
+    assert all(re.search(note, str(each.message)) for note, each in zip(notes, recwarn, strict=True))
+
+
+@pytest.mark.parametrize(
+    ("upper", "edge"),
+    [
+        (lambda size: 700.5, 700),
+        (lambda size: size, 100),  # a tie
+        (lambda size: 1 if size > 5000 else None, 5000),  # its guards fail below
+        (lambda size: 0.99 * size if size < 10 else 700.5, 700),  # a small early gain
+        (lambda size: 0.5, 1),
+    ],
+)
+def test_a_boundary_lies_where_the_variants_cross(upper, edge):
+    def price(variant, shape):
+        return upper(shape["M"]) if variant else shape["M"]
+
+    boxes = divide([({"M": 1}, 0), ({"M": 10_000}, 1)], {"M": (1, 10_000)}, price)
+    assert list(boxes) == [({"M": (1, edge)}, 0), ({"M": (edge + 1, 10_000)}, 1)]
+
+
+def test_boundaries_in_two_dims():
+    def price(variant, shape):
+        return 5000.5 if variant else shape["M"] * shape["N"]
+
+    picks = [({"M": m, "N": n}, int(m * n > 5000)) for m in (1, 1000) for n in (2, 100)]
+    boxes = list(divide(picks, {"M": (1, 1000), "N": (2, 100)}, price))
+    assert boxes == [
+        ({"M": (1, 50), "N": (2, 100)}, 0),
+        ({"M": (51, 1000), "N": (2, 5)}, 0),
+        ({"M": (51, 1000), "N": (6, 100)}, 1),
+    ]
+
+
 def tune_rows(folder):
     """One long row wants a split; many rows do not."""
     kernel = row_sums.options(schedule="tile n=2048; cores 56; hoist n; buffers 2; unroll 1; l2 x=normal y=normal")
@@ -62,13 +113,21 @@ def test_a_workload_gives_a_table_that_calls_and_both_back_ends_follow(tmp_path,
     monkeypatch.setattr("tiledsl.autotune.tuning._objection", lambda *_: None)  # this space is too narrow to store
     result = tune_rows(tmp_path)
     assert [each.variant for each in result.shapes] == [0, 0, 1]
-    assert "split n=24" in result.table.variants[0].schedule and "M <= 64" in str(result)
-    assert str(winners.lookup(problem_of(row_sums, {"M": 40, "N": 200_000}))) == result.table.variants[0].schedule
-    assert winners.lookup(problem_of(row_sums, {"M": 4000, "N": 200_000})) is None
+    assert "split n=24" in result.table.variants[0].schedule
+    edge = int(re.search(r"M <= (\d+)", str(result))[1])
+    for rows, faster in [(edge, 0), (edge + 1, 1)]:
+        problem = problem_of(row_sums, {"M": rows, "N": 200_000})
+        times = [estimate(program, problem).time_us for program in result.table.variants]
+        assert times[faster] <= times[1 - faster]
+    summary = result.as_dict()
+    assert summary.keys() > result.shapes[0].tuning.as_dict().keys()
+    assert summary["stored"] and summary["statuses"]["ok"] == summary["trials"]
+    assert str(stored_schedule(problem_of(row_sums, {"M": edge, "N": 200_000}))) == result.table.variants[0].schedule
+    assert stored_schedule(problem_of(row_sums, {"M": 4000, "N": 200_000})) is None
     folder = tmp_path / "row_sums" / "dispatch"
     assert len(json.loads((folder / "table.json").read_text())["shapes"]) == 3
     check_cpp(folder / "ascendc", tmp_path)
-    check_python(folder / "pypto", monkeypatch)
+    check_python(folder / "pypto", edge, monkeypatch)
 
 
 def check_cpp(folder, scratch):
@@ -94,12 +153,14 @@ def check_cpp(folder, scratch):
     assert "row_sums_v1_launch" in second and len(second) > 2 and first.isdisjoint(second)
 
 
-def check_python(folder, monkeypatch):
+def check_python(folder, edge, monkeypatch):
     for number in range(2):
         assert f"def row_sums_v{number}_wrapper(" in (folder / f"row_sums_v{number}.py").read_text()
         module = types.SimpleNamespace(**{f"row_sums_v{number}_wrapper": lambda x, y, number=number: number})
         monkeypatch.setitem(sys.modules, f"row_sums_v{number}", module)
     names = {}
     exec((folder / "row_sums_dispatch.py").read_text(), names)
-    chosen = [names["row_sums_wrapper"](types.SimpleNamespace(shape=(rows, 200_000))) for rows in (1, 64, 65, 9000)]
+    chosen = [
+        names["row_sums_wrapper"](types.SimpleNamespace(shape=(rows, 200_000))) for rows in (1, edge, edge + 1, 9000)
+    ]
     assert chosen == [0, 0, 1, 1]

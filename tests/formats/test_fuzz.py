@@ -106,6 +106,7 @@ def test_texts(text, read):
     ],
     ids=["profile", "shapes as CSV", "shapes as JSON"],
 )
+@pytest.mark.filterwarnings("ignore:.*columns are ignored")
 def test_files(tmp_path, text, read):
     assert 0 < accepted(text, read, tmp_path / "file") < RUNS
 

@@ -15,6 +15,7 @@ from support.probes import PROBES, SHAPE
 from tiledsl.autotune import winners
 from tiledsl.cli.loading import load_kernel
 from tiledsl.codegen.choose import choose
+from tiledsl.codegen.cost import estimate
 from tiledsl.codegen.gym import writing
 from tiledsl.errors import CheckError, InputError
 from tiledsl.schedule import Schedule
@@ -168,6 +169,22 @@ def test_the_stored_winner_is_used(tmp_path):
     winners.store([winners.winner_of(problem, winner, "estimated", 1.0)])
     done = export(kernels.scaled, tmp_path, schedule=None)
     assert (done.schedule.tile, done.schedule.buffers) == ({"m": 3, "n": 64}, 3)
+    assert "the schedule is the stored winner" in done.notes[0]
+
+
+@pytest.mark.parametrize("kind", ["estimated", "measured"])
+def test_a_winner_that_gym_does_not_allow_is_the_start_of_a_search(kind, tmp_path):
+    shape = {"M": 16, "N": 16, "K": 16384}
+    problem = problem_of(kernels.product, shape)
+    winner, program = choose(problem, Schedule.parse("tile k=32; split k=16"))
+    winners.store([winners.winner_of(problem, winner, kind, 1.25)])
+    stripped = export(kernels.product, tmp_path, shape, winner)
+    default = export(kernels.product, tmp_path, shape, "")
+    done = export(kernels.product, tmp_path, shape, None)
+    assert not done.schedule.split and done.time_us < 0.8 * stripped.time_us and done.time_us <= default.time_us
+    (note,) = done.notes
+    assert all(f"{each:.2f} us, estimated" in note for each in (estimate(program, problem).time_us, done.time_us))
+    assert "'split k=16'" in note and ("1.25 us, measured" in note) == (kind == "measured")
 
 
 def test_a_schedule_with_a_workspace_is_replaced_and_it_is_said(tmp_path):
@@ -209,6 +226,53 @@ def broken(x, factor):
 
 def short(x):
     return x
+
+def local(x, factor):
+    from my_neighbour import same
+    return same(x) * factor
+
+def array(x, factor):
+    return right(x, factor).numpy()
+
+def nothing(x, factor):
+    pass
+
+def pair(x, factor):
+    return x, x
+
+CONFIG, STEPS, LATE = {}, [], None
+CONFIG["a"] = 2; tiledsl.dims("Q")
+CONFIG.update(b=3)
+for key in "cd":
+    CONFIG[key] = 5
+try:
+    HALF = 0.5
+except ValueError:
+    HALF = 0
+
+def fill(table):
+    table["e"] = 7
+
+def prepare():
+    global LATE
+    LATE = 11
+
+def step(function):
+    STEPS.append(function)
+
+@step
+def undo(x):
+    return x / 11550
+
+fill(CONFIG)
+prepare()
+print(CONFIG, unused())
+
+def configured(x, factor):
+    return STEPS[0](x * factor * math.prod(CONFIG.values()) * LATE) * HALF * 2
+
+if __name__ == "__main__":
+    CONFIG["a"] = unused()
 """
 
 
@@ -227,9 +291,20 @@ def test_the_users_own_reference_is_copied_with_what_it_needs(layout, tmp_path):
     assert not (tmp_path / "other").exists()
 
 
+def test_what_the_top_level_does_to_a_references_constants_is_copied_too(tmp_path):
+    (tmp_path / "mine.py").write_text(REFERENCES)
+    result = tiledsl("export", *TARGET, "--gym", tmp_path, "--reference", f"{tmp_path}/mine.py:configured", "--json")
+    assert result.status == 0, result.err
+    assert not re.search("unused|print|dims", Path(result.json["files"][2]).read_text())
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
+        (("--reference", "{folder}/mine.py:local"), "my_neighbour.py, which is not exported"),
+        (("--reference", "{folder}/mine.py:array"), "returns a numpy.ndarray\nfix: return y as a torch tensor"),
+        (("--reference", "{folder}/mine.py:nothing"), "returns None"),
+        (("--reference", "{folder}/mine.py:pair"), "returns 2 tensors, and the kernel writes 1"),
         (("--reference", "{folder}/mine.py:impure"), "needs tiledsl, which a reference in PyPTO-Gym may not import"),
         (("--reference", "{folder}/mine.py:short"), "give it the parameters (x, factor)"),
         (("--reference", "{folder}/mine.py:broken"), "the reference raised RuntimeError at M="),
@@ -243,6 +318,7 @@ def test_the_users_own_reference_is_copied_with_what_it_needs(layout, tmp_path):
 )
 def test_bad_requests_are_refused_and_write_nothing(options, message, tmp_path):
     (tmp_path / "mine.py").write_text(REFERENCES)
+    (tmp_path / "my_neighbour.py").write_text("def same(x): return x")
     result = tiledsl("export", *TARGET, "--gym", tmp_path / "gym", *(item.format(folder=tmp_path) for item in options))
     assert (result.status, message in result.err) == (2, True), result.err
     assert not (tmp_path / "gym").exists()

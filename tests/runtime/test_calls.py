@@ -167,21 +167,23 @@ def test_a_much_larger_call_is_scheduled_afresh():
     assert few < many
 
 
-def test_a_stored_winner_is_used_unasked_and_a_given_schedule_overrides_it(monkeypatch):
+def store_winner(schedule):
     from tiledsl.autotune import winners
 
+    problem = axpy._problem((X, Y), None, None, None)
+    winners.store([winners.winner_of(problem, Schedule.parse(schedule), "estimated", 1.0)])
+
+
+def test_a_stored_winner_is_used_unasked_and_a_given_schedule_overrides_it():
     kernel = axpy.options()
     assert "m=3" not in trace(kernel, X, Y).program.schedule
-    monkeypatch.setattr(winners, "lookup", lambda _: Schedule.parse("tile m=3"))
-    monkeypatch.setattr(winners, "generation", lambda: "stored")
+    store_winner("tile m=3")
     assert "m=3" in trace(kernel, X, Y).program.schedule
     assert "tile m=2" in kernel.options(schedule="tile m=2").emit(X, Y)
 
 
-def test_a_winner_that_does_not_fit_is_passed_over(monkeypatch):
-    from tiledsl.autotune import winners
-
-    monkeypatch.setattr(winners, "lookup", lambda _: Schedule.parse("tile gone=3"))
+def test_a_winner_that_does_not_fit_is_passed_over():
+    store_winner("tile gone=3")
     with pytest.warns(UserWarning, match="stored winner"):
         assert_array_equal(axpy.options()(X, Y), 2 * X + Y)
 

@@ -10,7 +10,8 @@ from contextlib import contextmanager
 import numpy as np
 
 import tiledsl as td
-from tiledsl import In, InOut, Out, f16, f32
+from tiledsl import In, InOut, Out, f16, f32, i32
+from tiledsl.autotune import winners
 
 M, N = td.dims("M N")
 
@@ -34,6 +35,20 @@ def row_sums(x: In[f16, M, N], y: Out[f32, M]):
         for n in td.steps(N):
             total += td.sum(x[m, n].to(f32), n)
         y[m] = total
+
+
+@td.kernel
+def head_sums(x: In[f32, M, N], y: Out[f32, M], width: i32 = 64, shift: i32 = 0):
+    for m in td.tasks(M):
+        total = td.zeros(f32, m)
+        for n in td.steps(N, stop=width):
+            total += td.sum(x[m, n], n)
+        y[m] = total + shift
+
+
+def stored_schedule(problem):
+    """Of the winner with the best claim on a problem."""
+    return next((schedule for _, schedule in winners.claims(problem)), None)
 
 
 def only_tiles(kernel):

@@ -26,8 +26,8 @@ def command(
 
     if html is not None and html.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"the report is a web page, and {html} is not named like one", "end its name with .html")
-    target.note_stored_winner()
-    explanation = target.kernel.explain(shape=target.shape, arguments=target.arguments, levers=levers)
+    kernel = target.kernel.options(schedule=target.plan()[0])
+    explanation = kernel.explain(shape=target.shape, arguments=target.arguments, levers=levers)
     if html is not None:
         write_atomic(html, explanation.html())
         note(f"wrote {html}")

@@ -54,14 +54,13 @@ class Target:
 
     def plan(self) -> tuple[Schedule, core.Program]:
         """`--schedule`, else the stored winner, completed by the cost model; and the program that it gives."""
-        self.note_stored_winner()
-        return self.kernel._plan(self.problem())
-
-    def note_stored_winner(self) -> None:
         from tiledsl.autotune import winners
+        from tiledsl.variants import plan
 
-        if self.kernel._options.schedule is None and winners.lookup(self.problem()) is not None:
+        planned = plan(self.problem(), self.kernel._options)
+        if planned.winner:
             output.note(f"schedule: the stored winner in {winners.path()} (--schedule '' leaves it to the cost model)")
+        return planned.schedule, planned.program
 
     def reference(self, seed: int = 0) -> Reference:
         """`--inputs`, seeded values for the other tensors, and the eager run's outputs."""

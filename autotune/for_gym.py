@@ -1,0 +1,59 @@
+"""From a stored winner to the best schedule that PyPTO-Gym allows, by a short search on the cost model."""
+
+from __future__ import annotations
+
+import contextlib
+
+from tiledsl.autotune.prior import Candidate, Prior, appraise
+from tiledsl.autotune.space import Space, choices_of, schedule_of
+from tiledsl.autotune.winners import MODEL_MARGIN, Winner
+from tiledsl.codegen.choose import choose
+from tiledsl.codegen.cost import Costs, estimate
+from tiledsl.codegen.gym.exporting import required_choices
+from tiledsl.codegen.lower import lower
+from tiledsl.codegen.problem import Problem
+from tiledsl.codegen.pypto.module import build
+from tiledsl.errors import InputError, KernelError, ScheduleError
+from tiledsl.schedule import Schedule
+
+
+def adapt(problem: Problem, tuned: Schedule, winner: Winner, costs: Costs) -> tuple[Schedule, list[str]]:
+    """The schedule to export in place of `tuned`, which is `winner`'s, and a note that says how it came about."""
+    required = required_choices(problem)
+    wanted = choices_of(required)
+    barred = {name: value for name, value in choices_of(tuned).items() if wanted.get(name, value) != value}
+    measured = [f"{winner.time_us:.2f} us, measured"] if winner.kind == "measured" and winner.time_us else []
+    times = "; ".join([*measured, f"{estimate(lower(problem, tuned), problem, costs).time_us:.2f} us, estimated"])
+    if not barred:
+        return tuned, [f"the schedule is the stored winner ({times})"]
+    best = _search(problem, tuned | required, required, costs, MODEL_MARGIN[winner.kind])
+    note = (
+        f"the stored winner ({times}) has '{schedule_of(barred)}', which an operator in Gym cannot have; "
+        f"the schedule is the best allowed one that a search from it found ({best.estimate_us:.2f} us, estimated)"
+    )
+    return best.schedule, [note]
+
+
+def _search(problem: Problem, stripped: Schedule, required: Schedule, costs: Costs, margin: float) -> Candidate:
+    """Starts from the winner's other choices and from the default. The former stay, unless `margin` is to be gained."""
+    starts = [choose(problem, required, costs)[0]]
+    with contextlib.suppress(ScheduleError):
+        starts.insert(0, choose(problem, stripped, costs)[0])
+    space = Space(problem, required, also=starts)
+    prior = Prior(space, space.nearest(starts[0]), costs, seed=0)
+    prior.visit(space.nearest(starts[-1]))
+    prior.descend()
+    first = appraise(problem, starts[0], costs)
+    assert isinstance(first, Candidate)
+    found = [prior.candidates[point] for point in sorted(prior.candidates, key=prior.rank)]
+    ranked = sorted([first, *found], key=lambda each: each.estimate_us / (1 + margin * (each is first)))
+    return next(filter(_is_printable, ranked), first)
+
+
+def _is_printable(candidate: Candidate) -> bool:
+    """PyPTO-Pro has limits of its own, such as on events."""
+    try:
+        build(candidate.program)
+    except (InputError, KernelError):
+        return False
+    return True
