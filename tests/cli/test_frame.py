@@ -1,5 +1,12 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 
+from support import tuning
 from support.cli import tiledsl
 from tiledsl import cli
 from tiledsl.cli import output
@@ -47,3 +54,82 @@ def test_json_is_alone_on_standard_output(monkeypatch):
     outcome = tiledsl("run", "--json")
     assert outcome.json == {"time_us": None, "shape": [1, 2]}
     assert "hello" in outcome.err
+
+
+ADD = f"{tuning.__file__}:add", "--shape", "N=64"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (("compile", *ADD, "--schedule", "cores 2", "--schedule=buffers 1"), "join their statements"),
+        (("autotune", *ADD, "--space", "cores 2", "--space", "buffers 1"), "join their statements"),
+        (("compile", *ADD, "-o", "a", "--output", "b"), "--output/-o is given more than once"),
+        (("profile", "a.csv", "--top", "1", "--top", "2"), "--top is given more than once"),
+    ],
+)
+def test_an_option_with_one_value_is_not_given_twice(arguments, words, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    outcome = tiledsl(*arguments)
+    assert outcome.status == 2 and words in outcome.err
+
+
+def test_lists_and_flags_may_repeat():
+    assert tiledsl("compile", *ADD, "--shape", "N=64", "--json", "--json").status == 0
+
+
+def test_an_interrupted_command_still_prints_its_object(monkeypatch):
+    def interrupted(*_, **__):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("tiledsl.autotune.run.autotune", interrupted)
+    outcome = tiledsl("autotune", *ADD, "--json")
+    assert (outcome.status, outcome.json["error"]["type"]) == (130, "Interrupted")
+
+
+def in_a_process(*command, **environment):
+    return subprocess.run(command, env=os.environ | environment, capture_output=True, check=False)
+
+
+MODULE = sys.executable, "-P", "-m", "tiledsl.cli"
+NO_LOCALE = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+
+
+@pytest.mark.parametrize(
+    ("environment", "shown"),
+    [(NO_LOCALE, "café加".encode()), ({"PYTHONIOENCODING": "latin-1"}, b"caf\xe9\\u52a0")],
+    ids=["C", "latin-1"],
+)
+def test_any_text_can_be_printed_in_any_locale(environment, shown, tmp_path):
+    (tmp_path / "é.csv").write_text("Op Name,Task Duration(us)\ncafé加,5\n", encoding="utf-8")
+    done = in_a_process(*MODULE, "profile", tmp_path / "é.csv", **environment)
+    assert done.returncode == 0 and shown in done.stdout
+
+
+def test_a_file_name_that_the_locale_cannot_spell_is_bad_input(monkeypatch):
+    monkeypatch.setattr(cli, "_dispatch", lambda _: "加".encode("ascii"))
+    outcome = tiledsl("autotune")
+    assert outcome.status == 2 and "PYTHONUTF8=1" in outcome.err
+
+
+INTERRUPT_AT_NUMPY = """
+import signal, sys
+signal.signal(signal.SIGINT, signal.default_int_handler)
+class Finder:
+    def find_spec(self, name, *_):
+        if name == "numpy":
+            signal.raise_signal(signal.SIGINT)
+sys.meta_path.insert(0, Finder())
+"""
+
+
+@pytest.mark.parametrize("command", [MODULE, [Path(sys.executable).with_name("tiledsl")]], ids=["module", "script"])
+def test_ctrl_c_during_the_first_imports_is_quiet(command, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(INTERRUPT_AT_NUMPY)
+    done = in_a_process(*command, "soc", "--json", PYTHONPATH=str(tmp_path))
+    assert (done.returncode, done.stderr, json.loads(done.stdout)["error"]["type"]) == (130, b"", "Interrupted")
+
+
+def test_other_programs_keep_their_ctrl_c(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(INTERRUPT_AT_NUMPY)
+    assert b"KeyboardInterrupt" in in_a_process(sys.executable, "-c", "import tiledsl", PYTHONPATH=str(tmp_path)).stderr

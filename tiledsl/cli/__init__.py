@@ -6,10 +6,12 @@ import importlib
 import os
 import sys
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperOption
 
+from tiledsl import _startup
 from tiledsl.cli import output
 from tiledsl.errors import InputError, TiledslError
 
@@ -36,6 +38,17 @@ def _root(
     """Write, check and tune kernels for Huawei Ascend NPUs, with or without a card."""
 
 
+class _Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Refuses a second value for an option that takes one, where the parser would silently keep the last."""
+        _, _, given = self.make_parser(ctx).parse_args(list(args))
+        for each in given:
+            if isinstance(each, TyperOption) and not (each.multiple or each.is_flag) and given.count(each) > 1:
+                fix = "join their statements with `;`" if each.name in ("schedule", "space") else "keep one"
+                raise InputError(f"{'/'.join(each.opts)} is given more than once", fix)
+        return super().parse_args(ctx, args)
+
+
 def _application(names: Sequence[str]) -> typer.Typer:
     app = typer.Typer(
         add_completion=False,
@@ -45,7 +58,7 @@ def _application(names: Sequence[str]) -> typer.Typer:
     )
     app.callback()(_root)
     for name in names:
-        app.command(name)(importlib.import_module(f"{__name__}.{name}").command)
+        app.command(name, cls=_Command)(importlib.import_module(f"{__name__}.{name}").command)
     return app
 
 
@@ -57,18 +70,23 @@ def _dispatch(arguments: list[str]) -> int:
     except typer.TyperException as error:
         fix = f"see `{' '.join(['tiledsl', *command, '--help'])}`"
         raise InputError(getattr(error, "format_message", error.__str__)(), fix) from None
+    if status == _INTERRUPTED:  # Typer has caught it
+        raise KeyboardInterrupt
     return status if isinstance(status, int) else 0
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs one command and gives its exit status: 0, 1 for a failed check, 2 for bad input."""
     arguments = list(sys.argv[1:] if argv is None else argv)
-    with output.json_mode("--json" in arguments and {"-h", "--help"}.isdisjoint(arguments)):
+    output.accept_any_text()
+    with output.json_mode("--json" in arguments and {"-h", "--help"}.isdisjoint(arguments)), output.plain_warnings():
         try:
+            _startup.release()
             return _dispatch(arguments)
         except TiledslError as error:
             return output.fail(error)
         except (KeyboardInterrupt, typer.Abort):
+            output.print_error("Interrupted", "the command was interrupted")
             return _INTERRUPTED
         except BrokenPipeError:
             os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python complains as it flushes at exit
@@ -76,5 +94,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         except OSError as error:
             place = f"{error.filename}: " if error.filename else ""
             return output.fail(InputError(f"{place}{error.strerror or error}"))
+        except UnicodeEncodeError as error:  # in the name of a file, or an argument of a program
+            cause = f"this locale's encoding, {error.encoding}, cannot spell {error.object[:200]!r}"
+            return output.fail(InputError(cause, "set PYTHONUTF8=1, or use a UTF-8 locale"))
         except MemoryError:
             return output.fail(InputError("this machine ran out of memory", "use a smaller shape"))

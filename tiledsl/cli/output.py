@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import codecs
+import io
 import json
 import math
 import sys
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
 from contextvars import ContextVar
@@ -12,7 +15,7 @@ from typing import TYPE_CHECKING, Annotated, TextIO
 
 import typer
 
-from tiledsl.errors import TiledslError
+from tiledsl.errors import Span, TiledslError
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -32,6 +35,39 @@ def json_mode(enabled: bool) -> Iterator[None]:
             yield
     finally:
         _json_stream.reset(token)
+
+
+def accept_any_text() -> None:
+    """Makes both streams escape what their encoding lacks. ASCII means no locale, so there they write UTF-8."""
+    codecs.register_error("tiledsl", _escape)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            is_ascii = codecs.lookup(stream.encoding).name == "ascii"
+            stream.reconfigure(encoding="utf-8" if is_ascii else stream.encoding, errors="tiledsl")
+
+
+def _escape(error: UnicodeError) -> tuple[str | bytes, int]:
+    assert isinstance(error, UnicodeEncodeError)
+    try:
+        return codecs.lookup_error("surrogateescape")(error)  # a file's name gets its own bytes back
+    except UnicodeError:
+        return codecs.backslashreplace_errors(error)
+
+
+@contextmanager
+def plain_warnings() -> Iterator[None]:
+    """Prints each warning once, as a note. A `UserWarning` is about the user's input, not the line that gave it."""
+    seen = set()
+
+    def show(message: Warning | str, category: type[Warning], filename: str, lineno: int, *_: object) -> None:
+        text = str(message) if category is UserWarning else f"{filename}:{lineno}: {message}"
+        if text not in seen:
+            seen.add(text)
+            note(f"note: {text}")
+
+    with warnings.catch_warnings():
+        warnings.showwarning = show  # type: ignore[assignment]
+        yield
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -68,7 +104,12 @@ def _plain(value: object) -> object:
 def fail(error: TiledslError) -> int:
     """Reports an error without a traceback, and gives the exit status for it."""
     note(f"error: {error}")
-    if _json_stream.get() is not None:
-        place = {"file": error.span.file, "line": error.span.line} if error.span else {}
-        print_json({"error": {"type": type(error).__name__, "cause": error.cause, "fix": error.fix, **place}})
+    print_error(type(error).__name__, error.cause, error.fix, error.span)
     return error.exit_status
+
+
+def print_error(kind: str, cause: str, fix: str | None = None, span: Span | None = None) -> None:
+    """Under `--json`, prints an error as the command's one object, unless that has been printed."""
+    if _json_stream.get() is not None:
+        place = {"file": span.file, "line": span.line} if span else {}
+        print_json({"error": {"type": kind, "cause": cause, "fix": fix, **place}})
