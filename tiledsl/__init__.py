@@ -1,6 +1,5 @@
 """A tile-level DSL, compiler and autotuner for Huawei Ascend NPUs."""
 
-from tiledsl import _startup  # noqa: F401 - first, to be in place during the slow imports
 from tiledsl.dtypes import bf16, bool_, f8e4m3, f8e5m2, f16, f32, i8, i32, i64
 from tiledsl.errors import CheckError, InputError, KernelError, ScheduleError, TiledslError, ToolchainError
 from tiledsl.kernel import Kernel, kernel

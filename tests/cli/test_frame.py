@@ -1,8 +1,6 @@
-import json
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -59,23 +57,15 @@ def test_json_is_alone_on_standard_output(monkeypatch):
 ADD = f"{tuning.__file__}:add", "--shape", "N=64"
 
 
-@pytest.mark.parametrize(
-    ("arguments", "words"),
-    [
-        (("compile", *ADD, "--schedule", "cores 2", "--schedule=buffers 1"), "join their statements"),
-        (("autotune", *ADD, "--space", "cores 2", "--space", "buffers 1"), "join their statements"),
-        (("compile", *ADD, "-o", "a", "--output", "b"), "--output/-o is given more than once"),
-        (("profile", "a.csv", "--top", "1", "--top", "2"), "--top is given more than once"),
-    ],
-)
-def test_an_option_with_one_value_is_not_given_twice(arguments, words, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    outcome = tiledsl(*arguments)
-    assert outcome.status == 2 and words in outcome.err
+@pytest.mark.parametrize(("command", "option"), [("compile", "--schedule"), ("autotune", "--space")])
+def test_a_second_list_of_statements_is_refused(command, option):
+    outcome = tiledsl(command, *ADD, option, "cores 2", f"{option}=buffers 1")
+    assert outcome.status == 2 and "join their statements" in outcome.err
 
 
-def test_lists_and_flags_may_repeat():
-    assert tiledsl("compile", *ADD, "--shape", "N=64", "--json", "--json").status == 0
+def test_other_options_may_repeat_and_the_last_value_counts():
+    outcome = tiledsl("compile", *ADD, "--shape", "N=64", "--soc", "910b1", "--soc", "910b2", "--json", "--json")
+    assert outcome.json["soc"] == "Ascend910B2"
 
 
 def test_an_interrupted_command_still_prints_its_object(monkeypatch):
@@ -110,26 +100,3 @@ def test_a_file_name_that_the_locale_cannot_spell_is_bad_input(monkeypatch):
     monkeypatch.setattr(cli, "_dispatch", lambda _: "加".encode("ascii"))
     outcome = tiledsl("autotune")
     assert outcome.status == 2 and "PYTHONUTF8=1" in outcome.err
-
-
-INTERRUPT_AT_NUMPY = """
-import signal, sys
-signal.signal(signal.SIGINT, signal.default_int_handler)
-class Finder:
-    def find_spec(self, name, *_):
-        if name == "numpy":
-            signal.raise_signal(signal.SIGINT)
-sys.meta_path.insert(0, Finder())
-"""
-
-
-@pytest.mark.parametrize("command", [MODULE, [Path(sys.executable).with_name("tiledsl")]], ids=["module", "script"])
-def test_ctrl_c_during_the_first_imports_is_quiet(command, tmp_path):
-    (tmp_path / "sitecustomize.py").write_text(INTERRUPT_AT_NUMPY)
-    done = in_a_process(*command, "soc", "--json", PYTHONPATH=str(tmp_path))
-    assert (done.returncode, done.stderr, json.loads(done.stdout)["error"]["type"]) == (130, b"", "Interrupted")
-
-
-def test_other_programs_keep_their_ctrl_c(tmp_path):
-    (tmp_path / "sitecustomize.py").write_text(INTERRUPT_AT_NUMPY)
-    assert b"KeyboardInterrupt" in in_a_process(sys.executable, "-c", "import tiledsl", PYTHONPATH=str(tmp_path)).stderr

@@ -9,9 +9,8 @@ from collections.abc import Sequence
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperCommand, TyperOption
+from typer.core import TyperCommand
 
-from tiledsl import _startup
 from tiledsl.cli import output
 from tiledsl.errors import InputError, TiledslError
 
@@ -40,12 +39,11 @@ def _root(
 
 class _Command(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        """Refuses a second value for an option that takes one, where the parser would silently keep the last."""
+        """Refuses a second list of statements, where the parser would silently drop the first."""
         _, _, given = self.make_parser(ctx).parse_args(list(args))
         for each in given:
-            if isinstance(each, TyperOption) and not (each.multiple or each.is_flag) and given.count(each) > 1:
-                fix = "join their statements with `;`" if each.name in ("schedule", "space") else "keep one"
-                raise InputError(f"{'/'.join(each.opts)} is given more than once", fix)
+            if each.name in ("schedule", "space") and given.count(each) > 1:
+                raise InputError(f"--{each.name} is given more than once", "join their statements with `;`")
         return super().parse_args(ctx, args)
 
 
@@ -81,7 +79,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     output.accept_any_text()
     with output.json_mode("--json" in arguments and {"-h", "--help"}.isdisjoint(arguments)), output.plain_warnings():
         try:
-            _startup.release()
             return _dispatch(arguments)
         except TiledslError as error:
             return output.fail(error)
