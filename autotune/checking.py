@@ -97,6 +97,7 @@ def small_shape(problem: Problem, schedule: Schedule, program: core.Program) -> 
     """
     shape = dict(problem.shape)
     enough = max((channel.slots for channel in program.channels), default=1) + 1
+    enough += any(channel.crosses for channel in program.channels)  # a skewed loop's last trip only drains it
     wanted = [min(trips, enough) for trips in _trip_counts(program, {**shape, **problem.integers})]
 
     def will_do(smaller: Mapping[str, int]) -> bool:
