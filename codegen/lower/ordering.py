@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tiledsl.codegen.lower import dataflow as flow
 from tiledsl.codegen.lower.context import Context
-from tiledsl.codegen.lower.geometry import Transfer
+from tiledsl.codegen.lower.geometry import Transfer, lane_axis
 from tiledsl.ir import tile
 from tiledsl.ir.expr import Expr
 
@@ -26,13 +26,37 @@ def overtakers(phase: tile.Body, context: Context) -> dict[int, bool]:
         for other_at, other in enumerate(sites):
             first, second = other.access, site.access
             stores = isinstance(first, tile.Store) + isinstance(second, tile.Store)
-            if first.tensor != second.tensor or not stores or _are_apart(first, second, context):
+            if first.tensor != second.tensor or not stores:
+                continue
+            moved = (stores == 1 and _common_run(first, second, context)) or (first, second)
+            if _are_apart(*moved, context):
                 continue
             in_one_trip = other_at < at and not _feeds(first, second, phase)
             loops = (loop for loop in site.loops if any(loop is shared for shared in other.loops))
-            if in_one_trip or any(_meet_across_trips(first, second, loop, context) for loop in loops):
+            if in_one_trip or any(_meet_across_trips(*moved, loop, context) for loop in loops):
                 found[id(second)] = found.get(id(second), True) and stores == 2
     return found
+
+
+def may_read_gaps(load: tile.Load, phase: tile.Body, context: Context) -> bool:
+    """Whether a strided load can take its gaps along: no store but one of the same trip may write them."""
+    stores = (stmt for stmt in tile.walk(phase) if isinstance(stmt, tile.Store) and stmt.tensor == load.tensor)
+    return all(_common_run(load, store, context) or _are_apart(load, store, context, gaps=True) for store in stores)
+
+
+def _common_run(a: Transfer, b: Transfer, context: Context) -> tuple[Transfer, Transfer] | None:
+    """Both, moved to where their run starts, if they are strands of one: `2 * n` and `2 * n + 1` are."""
+    step = abs((lane_axis(a, context) or ("", 1))[1])
+    if step == 1:
+        return None
+    starts = [
+        (*access.index[:-1], last - last.const % step)
+        for access in (a, b)
+        if isinstance(last := access.index[-1], Expr) and all(factor % step == 0 for _, factor in last.terms)
+    ]
+    if len(starts) < 2 or starts[0] != starts[1]:
+        return None
+    return replace(a, index=starts[0]), replace(b, index=starts[1])
 
 
 def _collect(body: tile.Body, loops: tuple[tile.Steps, ...], tensors: set[str], sites: list[_Site]) -> None:
@@ -43,12 +67,12 @@ def _collect(body: tile.Body, loops: tuple[tile.Steps, ...], tensors: set[str], 
             _collect(inner, (*loops, stmt) if isinstance(stmt, tile.Steps) else loops, tensors, sites)
 
 
-def _are_apart(a: Transfer, b: Transfer, context: Context) -> bool:
-    """Whether in some dim they cover different ranges, or interleave."""
-    for x, y in zip(a.index, b.index, strict=True):
+def _are_apart(a: Transfer, b: Transfer, context: Context, gaps: bool = False) -> bool:
+    """Whether in some dim they cover different ranges, or interleave. With `gaps`, the last dim is moved in runs."""
+    for dim, (x, y) in enumerate(zip(a.index, b.index, strict=True), 1):
         if not (isinstance(x, Expr) and isinstance(y, Expr)) or x == y:
             continue
-        gap = (x - y).value
+        gap = None if gaps and dim == len(a.index) else (x - y).value
         if gap is not None and any(
             all(factor % step == 0 for _, factor in x.terms) and gap % step for _, step in x.terms
         ):

@@ -8,7 +8,7 @@ from dataclasses import replace
 from tiledsl.codegen.lower.geometry import Transfer, margins_of
 from tiledsl.codegen.lower.homes import Home, row_and_col
 from tiledsl.codegen.lower.interleave import braids, strand_of
-from tiledsl.codegen.lower.ordering import overtakers
+from tiledsl.codegen.lower.ordering import may_read_gaps, overtakers
 from tiledsl.codegen.lower.stream import Stream
 from tiledsl.codegen.lower.transfers import Route, holds, window
 from tiledsl.errors import KernelError
@@ -21,6 +21,7 @@ from tiledsl.ir.tile import Value
 class Traffic:
     def __init__(self, phase: tile.Body, stream: Stream, tensors: Mapping[str, core.Tensor]) -> None:
         self._stream, self._context, self._tensors = stream, stream.context, tensors
+        self._phase = phase
         self._waits = overtakers(phase, stream.context)
         self._braids = {id(store): braid for braid in braids(phase, stream.context) for store in braid}
         self._open: dict[int, tuple[Route, Home]] = {}  # by the `id` of the first store that fills the buffer
@@ -87,7 +88,8 @@ class Traffic:
             steering = self._steering(load, stream.read_from_ub(load))
             if steering:
                 stream.flush()
-            route = Route(access, stream.share.tiles, self._context, gapless=bool(strand))
+            exact = load.tensor in stream.written and not may_read_gaps(load, self._phase, self._context)
+            route = Route(access, stream.share.tiles, self._context, gapless=bool(strand), exact=exact)
             home = stream.level.runs[key] = replace(route.home(copies, stream.layout, pages), page=page)
             stream.now(*route.lets, *self._moves(route, home, load, steering))
         return stream.level.runs[key].shifted(strand.residue if strand else 0)

@@ -51,18 +51,20 @@ def lanes_inside(axis: str, tiling: Tiling, margins: tuple[Expr, ...], context: 
 class Route:
     """The way of one access. In order of preference, it moves:
 
-    - runs along the tensor's last dim, gaps included if a load has a small stride, or if `gapless` says that other
-      accesses fill them;
+    - runs along the tensor's last dim, gaps included if a load has a small stride and need not be `exact`, or if
+      `gapless` says that other accesses fill them;
     - single elements, each in a row of its own in UB.
 
     Rows that are not an even distance apart, or that a mask picks, take a transfer each.
     """
 
-    def __init__(self, access: Transfer, tiles: Mapping[str, Tiling], context: Context, gapless: bool = False) -> None:
+    def __init__(
+        self, access: Transfer, tiles: Mapping[str, Tiling], context: Context, *, gapless: bool, exact: bool = False
+    ) -> None:
         self._access, self._tiles, self._context, self._gapless = access, tiles, context, gapless
         self._dtype = context.tensors[access.tensor].dtype
         self._mask = access.mask if isinstance(access, tile.Store) else None
-        self._lane, self._step = self._choose_lane()
+        self._lane, self._step = self._choose_lane(exact)
         self._rows = tuple(axis for axis in index_axes(access.index, context) if axis != self._lane)
         self.axes = (*self._rows, self._lane) if self._lane else self._rows
         self.lets: list[core.Stmt] = []
@@ -70,9 +72,9 @@ class Route:
         self._ranges = {axis: self._clip(axis, margins) for axis in self.axes}
         self._condition = holds([margin for margin in margins if not context.tile_axes(margin)], context)
 
-    def _choose_lane(self) -> tuple[str | None, int]:
+    def _choose_lane(self, exact: bool) -> tuple[str | None, int]:
         lane, step = lane_axis(self._access, self._context) or (None, 1)
-        skips = isinstance(self._access, tile.Load) or self._gapless
+        skips = (isinstance(self._access, tile.Load) and not exact) or self._gapless
         widest = BLOCK // self._dtype.size if skips else 1
         return (None, 1) if abs(step) > widest or (self._mask and lane in self._mask.axes) else (lane, step)
 
