@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tiledsl.autotune.prior import Candidate
+from tiledsl.codegen.cost.workload import workload
 from tiledsl.codegen.problem import Problem
 from tiledsl.dtypes import DType, i32, i64
 from tiledsl.errors import CheckError, InputError
@@ -94,17 +95,21 @@ def small_shape(problem: Problem, schedule: Schedule, program: core.Program) -> 
     """A shape that meets the program's guards, has the same tails, and still takes each loop round its buffers.
 
     Dims shrink one at a time, by whole tiles. One that no loop runs over, such as a vocabulary, stays fairly long.
+    None shrinks so far that a tensor is no longer moved, as when a window that an argument places would lie past it.
     """
     shape = dict(problem.shape)
     enough = max((channel.slots for channel in program.channels), default=1) + 1
     enough += any(channel.crosses for channel in program.channels)  # a skewed loop's last trip only drains it
     wanted = [min(trips, enough) for trips in _trip_counts(program, {**shape, **problem.integers})]
+    moved = _moved(program, problem)
 
     def will_do(smaller: Mapping[str, int]) -> bool:
         values = {**smaller, **problem.integers}
         if not all(guard.evaluate(values) for guard in program.guards if guard.symbols() <= values.keys()):
             return False
-        return all(trips >= least for trips, least in zip(_trip_counts(program, values), wanted, strict=True))
+        if any(trips < least for trips, least in zip(_trip_counts(program, values), wanted, strict=True)):
+            return False
+        return moved <= _moved(program, replace(problem, shape=smaller))
 
     for dim in sorted(shape, key=lambda name: -shape[name]):
         if period := _period(dim, problem.kernel, schedule):
@@ -112,6 +117,12 @@ def small_shape(problem: Problem, schedule: Schedule, program: core.Program) -> 
             fitting = (size for size in sizes if 0 < size < shape[dim] and will_do(shape | {dim: size}))
             shape[dim] = next(fitting, shape[dim])
     return shape
+
+
+def _moved(program: core.Program, problem: Problem) -> set[tuple[str, bool]]:
+    """Each tensor that is read or written at all, and whether it is written."""
+    streams = workload(program, problem).census.streams
+    return {(tensor, written) for (_, tensor, written), size in streams.items() if size}
 
 
 def _period(dim: str, kernel: tile.Kernel, schedule: Schedule) -> int | None:

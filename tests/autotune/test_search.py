@@ -2,6 +2,7 @@ import json
 import math
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import optuna
@@ -11,6 +12,7 @@ from support import tuning
 from support.cli import tiledsl
 from support.examples import EXAMPLES
 from support.lowering import problem_of, program_of
+from support.snippets import snippet
 from support.tracing import trace
 from support.tuning import Timer, add, only_tiles, row_sums
 from tiledsl.autotune import winners
@@ -180,3 +182,18 @@ def test_the_checked_shape_cuts_a_vocabulary_and_keeps_loops_that_data_bounds():
 
     assert 1000 < small("embedding", M=2048, V=151_936, N=4096)["V"] < 10_000
     assert 3 <= small("paged_attention", B=16, G=8, R=4, P=512, S=128, W=32, D=128)["W"] < 10
+
+
+def test_the_checked_shape_keeps_a_window_that_an_argument_places():
+    body = """
+        for m in td.tasks(M):
+            total = td.zeros(f32, m)
+            for page in td.steps(td.each(K)):
+                for n in td.steps(N, start=at - page * N, stop=at + 100 - page * N):
+                    total += td.sum(x[page, m, n], n)
+            y[m] = total
+    """
+    kernel = snippet(body, "x: In[f32, K, M, N], y: Out[f32, M], at: i32")
+    problem = replace(problem_of(kernel, {"M": 8, "N": 64, "K": 40}), integers={"at": 1000})
+    small = small_shape(problem, *choose(problem, Schedule()))
+    assert small["K"] < 40 and small["K"] * small["N"] > 1000

@@ -193,3 +193,21 @@ def test_elements_that_are_never_written_pass_with_a_note(tmp_path, value, count
     assert outcome.status == 0
     assert ("never written" in outcome.out) == bool(count)
     assert (f" {count} of the 280 elements of y are never written" in outcome.out) == bool(count)
+
+
+@pytest.mark.parametrize(("start", "noted"), [(70, True), (69, False)])
+def test_an_input_that_is_never_read_passes_with_a_note(tmp_path, start, noted):
+    path = tmp_path / "kernel.py"
+    path.write_text(
+        "import tiledsl as td\n"
+        "M, N = td.dims('M N')\n"
+        "@td.kernel\n"
+        "def tail(x: td.In[td.f32, M, N], y: td.Out[td.f32, M], start: td.i32):\n"
+        "    for m in td.tasks(M):\n"
+        "        total = td.zeros(td.f32, m)\n"
+        "        for n in td.steps(N, start=start):\n"
+        "            total += td.sum(x[m, n], n)\n"
+        "        y[m] = total\n"
+    )
+    outcome = tiledsl("run", str(path), "--shape", "M=4,N=70", "--arg", f"start={start}")
+    assert (outcome.status, "nothing of x is read" in outcome.out) == (0, noted)

@@ -60,6 +60,12 @@ def check(target: Target, seed: int = 0) -> dict[str, Any]:
     result["notes"] += [_unwritten_note(out) for out in result["outputs"] if out["name"] in outs and out["unwritten"]]
     if run.counters is not None:
         result["counters"] = run.counters.as_dict()
+        data = [tensor.name for tensor in program.tensors if tensor.role == "in" and tensor.dtype.kind == "float"]
+        if unread := [name for name in data if reference.case.arrays[name].size and not run.bytes_read.get(name)]:
+            result["notes"].append(
+                f"nothing of {', '.join(unread)} is read at this shape and with these arguments, so the check says "
+                "little about the code that reads it. The usual cause is a loop whose bounds leave it empty"
+            )
     return result
 
 
