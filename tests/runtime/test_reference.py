@@ -6,6 +6,7 @@ import pytest
 import tiledsl as td
 from support import sample_kernels as kernels
 from support.examples import EXAMPLES
+from support.snippets import snippet
 from tiledsl.errors import InputError
 from tiledsl.runtime.compare import Tolerance, compare
 from tiledsl.runtime.reference import make_reference
@@ -26,6 +27,15 @@ def test_inputs_follow_the_seed():
 def test_indices_cover_their_table():
     ids = reference(kernels.gather_rows, V=7, M=200, N=2).case.arrays["ids"]
     assert set(ids) == set(range(7))
+
+
+def test_pages_that_are_multiplied_into_rows_stay_inside():
+    body = """
+        for m, n in td.tasks(M, N):
+            y[m, n] = x[pages[m.pos // 4] * 4 + m.pos % 4, n]
+    """
+    kernel = snippet(body, "x: In[f32, 4 * K, N], pages: In[i32, (M + 3) // 4], y: Out[f32, M, N]")
+    assert set(reference(kernel, M=400, N=2, K=7).case.arrays["pages"]) == set(range(7))
 
 
 @pytest.mark.parametrize(("rows", "none"), [(20, 0), (23, 3)])

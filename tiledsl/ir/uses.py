@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import operator
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from tiledsl.ir import tile
 from tiledsl.ir.expr import Expr
 
 _FAR = 2**31 - 1
+_RISING: dict[str, Callable[..., int]] = {"add": operator.add, "mul": operator.mul, "cast": int, "broadcast": int}
 
 
 @dataclass(slots=True)
@@ -42,7 +46,10 @@ class _Tracer:
         self._extents = {name: axis.extent.evaluate(symbols) for name, axis in tile.axes_of(kernel).items()}
         self._origins: dict[str, set[str]] = {}  # a value's name, and the tensors that it was computed from
         self._positions: dict[str, int] = {}  # a tile of positions, and the extent of its axis
+        self._integers: list[tile.Stmt] = []  # the statements so far that compute one
         for stmt in tile.walk(kernel.body):
+            if isinstance(stmt, tile.Op | tile.Full | tile.Scalar) and stmt.result.dtype.kind == "int":
+                self._integers.append(stmt)
             self._visit(stmt)
 
     def _visit(self, stmt: tile.Stmt) -> None:
@@ -103,21 +110,33 @@ class _Tracer:
 
     def _limits(self, place: tile.Place | None, most: int) -> Iterator[tuple[str, int | None]]:
         if isinstance(place, tile.Value):
-            yield place.name, most
+            fitting = _largest(lambda loaded: self._at_first_lane(place, loaded) <= most)
+            yield place.name, most if fitting is None else min(max(fitting, 0), most)
         elif place is not None:
             for name in sorted(place.symbols() & self._origins.keys()):
-                yield name, self._largest(place, name, most)
+                yield name, self._largest_in(place, name, most)
 
-    def _largest(self, expr: Expr, name: str, most: int) -> int | None:
+    def _at_first_lane(self, wanted: tile.Value, loaded: int) -> int:
+        """The value of a tile such as `page * 16 + n.pos % 16`, if every integer from data is `loaded`."""
+        known = defaultdict(
+            int, {name: loaded for name, origins in self._origins.items() if origins} | {**self._symbols}
+        )
+        for stmt in self._integers:
+            match stmt:
+                case tile.Full(result, int() | float() as number):
+                    known[result.name] = int(number)
+                case tile.Scalar(result, expr):
+                    known[result.name] = expr.evaluate(known)
+                case tile.Op(result, op, args) if op in _RISING:
+                    known[result.name] = min(_RISING[op](*(known[arg.name] for arg in args)), _FAR)
+        return known[wanted.name]
+
+    def _largest_in(self, expr: Expr, name: str, most: int) -> int | None:
         """The largest value of `name` that keeps a rising `expr` within `most`; None if every value does."""
         others = {symbol: self._symbols.get(symbol, 0) for symbol in expr.symbols()}
-        if expr.evaluate(others | {name: _FAR}) <= most:
-            return None
-        fits, too_large = -1, _FAR
-        while too_large - fits > 1:
-            middle = (fits + too_large) // 2
-            if expr.evaluate(others | {name: middle}) <= most:
-                fits = middle
-            else:
-                too_large = middle
-        return fits
+        return _largest(lambda value: expr.evaluate(others | {name: value}) <= most)
+
+
+def _largest(fits: Callable[[int], bool]) -> int | None:
+    """The last value from 0 up that fits: -1 if none does, and None if all do."""
+    return None if fits(_FAR) else bisect_left(range(_FAR), True, key=lambda value: not fits(value)) - 1
