@@ -107,8 +107,9 @@ class _Projection:
     def _check_reach(self, stmt: core.Let | core.Fetch) -> None:
         if isinstance(stmt, core.Fetch) and stmt.side not in (None, self._side):
             raise KernelError(
-                f"{stmt.name} is computed on the vector cores, so it cannot steer a dot",
-                "store it in a td.Scratch tensor in an earlier task loop, and load it here",
+                "an integer here is computed on the vector cores, so it cannot steer a dot",
+                "compute it from loaded integers with + - * // % alone, or store it in a td.Scratch tensor in an "
+                "earlier task loop and load it here",
                 stmt.span,
             )
 
