@@ -31,8 +31,8 @@ def seeds(knobs: Knobs, partial: Schedule, chip: Chip) -> Iterator[Schedule]:
         guesses = [_cube_tiles(knobs, *sizes) for sizes in (fitting if len(knobs.products) == 1 else fitting[-1:])]
     else:
         guesses = [_vector_tiles(knobs, lanes) for lanes in _VECTOR_TILES]
-    if (grouped := _within_groups(guesses[-1], knobs)) != guesses[-1]:
-        guesses.insert(0, grouped)
+    if grouped := _within_groups(guesses[-1], knobs):
+        guesses.insert(0, guesses[-1] | grouped if knobs.products else _vector_tiles(knobs, _VECTOR_TILES[0], grouped))
     for guess in guesses:
         tiles = {**guess, **partial.tile}
         yield Schedule(tile=_spread(tiles, knobs, partial), buffers=2)
@@ -56,10 +56,10 @@ def _fitted(knobs: Knobs, name: str, most: int) -> int:
     return _rounded(knobs, name, -(-extent // -(-extent // max(most, 1))))
 
 
-def _vector_tiles(knobs: Knobs, lanes: int) -> dict[str, int]:
-    tiles: dict[str, int] = {}
+def _vector_tiles(knobs: Knobs, lanes: int, fixed: Mapping[str, int] | None = None) -> dict[str, int]:
+    tiles = dict(fixed or {})
     for name, loop in knobs.tile.items():
-        if loop.lanes and not any(len(shape) == 2 and shape[0] == name for shape in knobs.shapes):
+        if name not in tiles and loop.lanes and not any(len(shape) == 2 and shape[0] == name for shape in knobs.shapes):
             most = _WHOLE_ROW if loop.reduced and loop.extent <= _WHOLE_ROW else lanes
             turned = any(name in shape and knobs.loops[shape[0]].lanes for shape in knobs.shapes if len(shape) == 2)
             tiles[name] = _fitted(knobs, name, isqrt(lanes) if turned else most)  # a transpose needs runs both ways
@@ -85,14 +85,11 @@ def _cube_tiles(knobs: Knobs, rows: int, cols: int) -> dict[str, int]:
 
 
 def _within_groups(tiles: Mapping[str, int], knobs: Knobs) -> dict[str, int]:
-    """Tiles that divide their groups, so that all lanes share an index such as `n.pos // 128`."""
-    groups = {name: group for name, loop in knobs.tile.items() if (group := loop.group)}
+    """The tiles that must shrink to divide their groups, so that all lanes share an index such as `n.pos // 128`."""
     return {
-        **tiles,
-        **{
-            name: max(size for size in range(1, min(tiles[name], group) + 1) if group % size == 0)
-            for name, group in groups.items()
-        },
+        name: max(size for size in range(1, min(tiles[name], group) + 1) if group % size == 0)
+        for name, loop in knobs.tile.items()
+        if (group := loop.group) and group % tiles[name]
     }
 
 

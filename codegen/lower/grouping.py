@@ -22,11 +22,13 @@ def share_indices(phases: Phases, context: Context) -> Phases:
     return tuple(_body(phase, flow.definitions(phase), frozenset(), context) for phase in phases)
 
 
-def group_of(place: tile.Place, sources: Mapping[str, Stmt]) -> tuple[str, int] | None:
-    """The axis and the divisor, if an index is `axis.pos // divisor`."""
-    call = isinstance(place, Value) and len(place.axes) == 1 and (found := as_expression(place, sources)) and found.call
+def group_of(place: tile.Place, sources: Mapping[str, Stmt]) -> tuple[str, int, int] | None:
+    """The axis, the divisor and the offset, if an index is `axis.pos // divisor + offset`."""
+    if not (isinstance(place, Value) and len(place.axes) == 1 and (found := as_expression(place, sources))):
+        return None
+    call = (found - found.const).call
     if call and call.op == "floordiv" and (axis := call.args[0].name) and (divisor := call.args[1].value or 0) > 0:
-        return axis, divisor
+        return axis, divisor, found.const
     return None
 
 
@@ -51,10 +53,11 @@ def _load(load: tile.Load, sources: Mapping[str, Stmt], unaligned: frozenset[str
     def shared(place: tile.Place, extent: Expr) -> tile.Place:
         if not (group := group_of(place, sources)) or group[0] in unaligned:
             return place
-        tiling, divisor = context.tiles[group[0]], group[1]
+        axis, divisor, offset = group
+        tiling = context.tiles[axis]
         inside = tiling.size <= divisor if tiling.origin == ex.ZERO else divisor % tiling.size == 0
-        scalar = ex.quot(tiling.origin, divisor)
-        return scalar if inside and context.facts.always(extent - 1 - scalar) else place
+        scalar = ex.quot(tiling.origin, divisor) + offset
+        return scalar if inside and offset >= 0 and context.facts.always(extent - 1 - scalar) else place
 
     index = tuple(map(shared, load.index, context.tensors[load.tensor].shape))
     if index == load.index:

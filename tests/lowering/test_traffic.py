@@ -7,6 +7,7 @@ import tiledsl as td
 from support.examples import EXAMPLES
 from support.lowering import A2, A5, checked_run, program_of
 from support.probes import PROBES, SHAPE
+from support.snippets import snippet
 from support.tracing import trace
 from tiledsl.ir import core
 
@@ -189,3 +190,14 @@ def test_the_stages_of_paged_attention_overlap_from_page_to_page(soc):
     plain, _ = traced("paged_attention", shape, "tile j=48; split w=1; buffers 1", soc)
     example.check(inputs, skewed.result)
     assert np.array_equal(skewed.result, plain.result)
+
+
+@pytest.mark.parametrize("offset", [0, 1])
+def test_block_scales_are_moved_a_column_at_a_time_by_default(offset):
+    body = f"""
+        for m, n in td.tasks(M, N):
+            y[m, n] = x[m, n] * scale[m, n.pos // 128 + {offset}]
+    """
+    kernel = snippet(body, "x: In[f32, M, N], scale: In[f32, M, (N + 127) // 128 + 1], y: Out[f32, M, N]")
+    run = checked_run(kernel, {"M": 512, "N": 1000})
+    assert run.bytes_read["scale"] == 512 * 8 * 4 and run.counters.transfers < 512
