@@ -5,7 +5,7 @@ import functools
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-import kernels
+import timed_kernels
 from readers import reader
 
 from tiledsl.chips.table import shipped_chip
@@ -74,7 +74,7 @@ class Timing:
 
 @functools.cache
 def _parsed(kernel, dtype, out_dtype):
-    function = getattr(kernels, kernel).fn
+    function = getattr(timed_kernels, kernel).fn
     wanted = {"T": dtype, "U": out_dtype}
     return parse(function, {var.name: parse_dtype(wanted[var.name]) for var in signature_of(function).dtype_vars})
 
