@@ -49,14 +49,17 @@ def _common_run(a: Transfer, b: Transfer, context: Context) -> tuple[Transfer, T
     step = abs((lane_axis(a, context) or ("", 1))[1])
     if step == 1:
         return None
-    starts = [
-        (*access.index[:-1], last - last.const % step)
-        for access in (a, b)
-        if isinstance(last := access.index[-1], Expr) and all(factor % step == 0 for _, factor in last.terms)
-    ]
-    if len(starts) < 2 or starts[0] != starts[1]:
+    start = _run_start(a, step)
+    if start is None or start != _run_start(b, step):
         return None
-    return replace(a, index=starts[0]), replace(b, index=starts[1])
+    return replace(a, index=start), replace(b, index=start)
+
+
+def _run_start(access: Transfer, step: int) -> tuple[Expr, ...] | None:
+    index = tuple(place for place in access.index if isinstance(place, Expr))
+    if index != access.index or any(factor % step for _, factor in index[-1].terms):
+        return None
+    return *index[:-1], index[-1] - index[-1].const % step
 
 
 def _collect(body: tile.Body, loops: tuple[tile.Steps, ...], tensors: set[str], sites: list[_Site]) -> None:
