@@ -8,7 +8,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tiledsl.autotune.prior import Candidate
-from tiledsl.codegen.cost.workload import workload
+from tiledsl.codegen.cost.census import take_census
+from tiledsl.codegen.cost.outline import outline
 from tiledsl.codegen.problem import Problem
 from tiledsl.dtypes import DType, i32, i64
 from tiledsl.errors import CheckError, InputError
@@ -121,7 +122,7 @@ def small_shape(problem: Problem, schedule: Schedule, program: core.Program) -> 
 
 def _moved(program: core.Program, problem: Problem) -> set[tuple[str, bool]]:
     """Each tensor that is read or written at all, and whether it is written."""
-    streams = workload(program, problem).census.streams
+    streams = take_census(outline(program, problem)).streams
     return {(tensor, written) for (_, tensor, written), size in streams.items() if size}
 
 
