@@ -18,7 +18,7 @@ SHAPES = {
 def milliseconds(name, soc, scale):
     kernel = runpy.run_path(str(EXAMPLES / f"{name}.py"))[name].options(soc=soc)
     problem = kernel._problem((), SHAPES[name](scale), None, {})
-    program, costs = kernel._plan(problem)[1], load_costs(problem.chip)
+    program, costs = kernel._plan(problem).program, load_costs(problem.chip)
     times = []
     for _ in range(15):
         start = time.process_time()
@@ -28,7 +28,7 @@ def milliseconds(name, soc, scale):
 
 
 def main():
-    print(f"| Kernel | {' | '.join(f'{soc}: usual, 32x larger' for soc in CHIPS)} |")
+    print(f"| Measured CPU time | {' | '.join(f'{soc}: usual, 32x larger' for soc in CHIPS)} |")
     print("|---" * (1 + len(CHIPS)) + "|")
     for name in SHAPES:
         cells = [", ".join(f"{milliseconds(name, soc, scale):.1f} ms" for scale in (1, 32)) for soc in CHIPS]

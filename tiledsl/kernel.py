@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from tiledsl.codegen.explain import Explanation
     from tiledsl.codegen.gym import Export
     from tiledsl.ir import core
-    from tiledsl.variants import Variants
+    from tiledsl.variants import Plan, Variants
 
 Dims = Mapping[Any, int] | None
 Scalars = Mapping[str, float] | None
@@ -120,7 +120,7 @@ class Kernel:
         if to not in OUTPUT_FORMS:
             raise InputError(f"cannot emit {to!r}", f"use one of {', '.join(OUTPUT_FORMS)}")
         if to != "tile-ir":
-            return as_text(self._plan(self._problem(tensors, shape, dtype, arguments))[1], to)
+            return as_text(self._plan(self._problem(tensors, shape, dtype, arguments)).program, to)
         from tiledsl.ir.tile_text import format_kernel
 
         if tensors:
@@ -139,7 +139,7 @@ class Kernel:
         device, cann = choose_device(problem.chip, self._options.device), find_cann()
         return explain(
             problem,
-            self._plan(problem)[0],
+            self._plan(problem).schedule,
             load_costs(problem.chip, self._options.costs),
             levers=levers,
             card=str(device) if device.kind == "npu" else None,
@@ -153,13 +153,12 @@ class Kernel:
         from tiledsl.autotune.for_gym import adapt
         from tiledsl.codegen.cost import load_costs
         from tiledsl.codegen.gym import export
-        from tiledsl.variants import plan
 
         problem = self._problem(tensors, shape, dtype, arguments)
         costs = load_costs(problem.chip, self._options.costs)
 
         def start() -> tuple[Schedule, list[str]]:
-            if self._options.schedule is None and (planned := plan(problem, self._options)).winner:
+            if self._options.schedule is None and (planned := self._plan(problem)).winner:
                 return adapt(problem, planned.schedule, planned.winner, costs)
             return self._options.schedule or Schedule(), []
 
@@ -220,11 +219,10 @@ class Kernel:
         chip = self._options.soc or choose_device(None, self._options.device).chip
         return Problem(self._definition.parsed(binding.dtypes), chip, binding.dims, binding.strided, integers)
 
-    def _plan(self, problem: Problem) -> tuple[Schedule, core.Program]:
+    def _plan(self, problem: Problem) -> Plan:
         from tiledsl.variants import plan
 
-        planned = plan(problem, self._options)
-        return planned.schedule, planned.program
+        return plan(problem, self._options)
 
 
 def _as_schedule(schedule: object) -> Schedule:

@@ -145,10 +145,6 @@ def _start(
     """
     if options.schedule is not None:
         return None, options.schedule
-
-    def time_us(program: core.Program) -> float:
-        return estimate(program, problem, _costs(problem, options)).time_us
-
     for winner, schedule in winners.claims(problem):
         try:
             program = program_of(schedule)
@@ -158,7 +154,9 @@ def _start(
             continue
         if winner.time_us is None:
             with contextlib.suppress(ScheduleError):  # where there is no default, there is nothing to lose
-                if time_us(program) > time_us(program_of(Schedule())) * (1 + winners.MODEL_MARGIN[winner.kind]):
+                default, costs = program_of(Schedule()), _costs(problem, options)
+                ours, theirs = (estimate(each, problem, costs).time_us for each in (program, default))
+                if ours > theirs * (1 + winners.MODEL_MARGIN[winner.kind]):
                     continue
         return winner, schedule
     return None, Schedule()

@@ -142,7 +142,7 @@ def test_the_model_overrules_a_card_only_clearly_and_never_where_it_measured(kin
     monkeypatch.setattr("tiledsl.variants.estimate", priced)
     problem = problem_of(add, {"N": 3000})
     winners.store([winners.winner_of(problem, Schedule(cores=7), kind, time_us)])
-    assert (add._plan(problem)[0].cores == 7) == used
+    assert (add._plan(problem).schedule.cores == 7) == used
 
 
 def test_integers_that_bound_loops_count_like_dims():

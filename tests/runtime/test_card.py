@@ -27,7 +27,7 @@ NOTHING = {"buffer": 0, "stream": 0, "event": 0}
 
 
 def executable():
-    return Executable(axpy._plan(axpy._problem((X, X), None, None, None))[1], choose_device())
+    return Executable(axpy._plan(axpy._problem((X, X), None, None, None)).program, choose_device())
 
 
 @pytest.mark.parametrize("old", [False, True], ids=["CANN 9", "CANN 8 without optional calls"])

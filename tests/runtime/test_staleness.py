@@ -108,7 +108,7 @@ def test_an_unchanged_kernel_hits_the_cache_from_a_new_process(cann, pytestconfi
         "from support.sample_kernels import axpy; from tiledsl.runtime.executable import Executable\n"
         "from tiledsl.runtime.device import Device; from tiledsl.chips import find_chip\n"
         "kernel = axpy.options(device='emulator')\n"
-        "program = kernel._plan(kernel._problem((), {'M': 5, 'N': 70}, None, None))[1]\n"
+        "program = kernel._plan(kernel._problem((), {'M': 5, 'N': 70}, None, None)).program\n"
         "assert Executable(program, Device('npu', find_chip())).build().is_file()"
     )
     subprocess.run([sys.executable, "-c", script], cwd=pytestconfig.rootpath / "tests", check=True)

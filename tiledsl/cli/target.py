@@ -55,9 +55,8 @@ class Target:
     def plan(self) -> tuple[Schedule, core.Program]:
         """`--schedule`, else the stored winner, completed by the cost model; and the program that it gives."""
         from tiledsl.autotune import winners
-        from tiledsl.variants import plan
 
-        planned = plan(self.problem(), self.kernel._options)
+        planned = self.kernel._plan(self.problem())
         if planned.winner:
             output.note(f"schedule: the stored winner in {winners.path()} (--schedule '' leaves it to the cost model)")
         return planned.schedule, planned.program
