@@ -86,14 +86,13 @@ def _changed_names(stmt: ast.stmt, definitions: Mapping[str, _Definition]) -> se
 def _targets(part: ast.AST, definitions: Mapping[str, _Definition]) -> Iterator[str]:
     """`a` in `a[k] = v`, `del a.k`, and the statements `a.update(v)` and `fill(a)`."""
     for node in ast.walk(part):
-        touched: list[ast.expr] = []
         if isinstance(node, ast.Subscript | ast.Attribute) and not isinstance(node.ctx, ast.Load):
             yield from _root(node)
         elif isinstance(node, ast.Expr) and isinstance(call := node.value, ast.Call):
-            touched += [call.func] if isinstance(call.func, ast.Attribute) else []
+            touched: list[ast.expr] = [call.func] if isinstance(call.func, ast.Attribute) else []
             if ast.unparse(call.func) != "print":
                 touched += [*call.args, *(keyword.value for keyword in call.keywords)]
-        yield from (name for each in touched for name in _root(each) if name not in definitions)
+            yield from (name for each in touched for name in _root(each) if name not in definitions)
 
 
 def _root(node: ast.expr) -> list[str]:
@@ -125,5 +124,7 @@ def _local_place(package: str) -> str | None:
         spec = importlib.util.find_spec(package)
     except ValueError:  # made in memory
         return "this process"
-    places = [spec.origin] if spec and spec.origin else list(spec.submodule_search_locations or ()) if spec else []
+    if spec is None:
+        return None
+    places = [spec.origin] if spec.origin else spec.submodule_search_locations or ()
     return next((each for each in places if {"site-packages", "dist-packages"}.isdisjoint(PurePath(each).parts)), None)

@@ -30,10 +30,10 @@ def pipeline(program: core.Program, context: Context) -> core.Program:
 
 
 def _skewed(body: core.Body, single: set[str], context: Context) -> core.Body:
+    """Outermost first, unlike `core.expand`: a loop may take its stages from the one inside it."""
     result = []
     for stmt in body:
-        stages = _stages(stmt.body) or _inner_stages(stmt.body, single) if isinstance(stmt, core.Loop) else None
-        if stages and isinstance(stmt, core.Loop):
+        if isinstance(stmt, core.Loop) and (stages := _stages(stmt.body) or _inner_stages(stmt.body, single)):
             ahead = ex.sym(context.names.fresh(f"{stmt.var}_ahead"))
             first = core.If(ex.lt(ahead, stmt.stop), (core.Let(stmt.var, ahead), *stages[0]))
             second = core.If(ex.lt(stmt.start, ahead), (core.Let(stmt.var, ahead - stmt.step), *stages[1]))
