@@ -48,7 +48,8 @@ def sweep(name: str, shape: str, trials: int) -> float:
         wall, cpu = time.perf_counter(), cpu_seconds()
         done = subprocess.run(command, env=os.environ | {"TILEDSL_HOME": home}, check=True, capture_output=True)
         wall, cpu = time.perf_counter() - wall, cpu_seconds() - cpu
-    print(f"{name:10} {json.loads(done.stdout)['trials']:5} trials {wall:6.1f} s, {cpu:6.1f} s of CPU", flush=True)
+    ran = json.loads(done.stdout)["trials"]
+    print(f"{name:10} {ran:5} trials {wall:6.1f} s, {cpu:6.1f} s of CPU (measured)", flush=True)
     return cpu
 
 

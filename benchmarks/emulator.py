@@ -8,40 +8,18 @@ These are CPU times of this host. They say nothing of a card. The exit status is
 import argparse
 import os
 import resource
+import runpy
 import sys
 import tempfile
 from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
 
-import tiledsl as td
-from tiledsl import In, Out, f16, f32
-
-M, N, K = td.dims("M N K")
+EXAMPLES = Path(__file__).parents[1] / "examples"
 ROWS = COLUMNS = 4096
 SIDE = 1024
 ROUNDS = 5
-
-
-@td.kernel
-def rmsnorm(x: In[f16, M, N], w: In[f16, N], y: Out[f16, M, N], eps: f32 = 1e-6):
-    for m in td.tasks(M):
-        squares = td.zeros(f32, m)
-        for n in td.steps(N):
-            v = x[m, n].to(f32)
-            squares += td.sum(v * v, n)
-        scale = td.rsqrt(squares / N + eps)
-        for n in td.steps(N):
-            y[m, n] = (x[m, n].to(f32) * scale * w[n]).to(f16)
-
-
-@td.kernel
-def matmul(a: In[f16, M, K], b: In[f16, K, N], c: Out[f16, M, N]):
-    for m, n in td.tasks(M, N):
-        total = td.zeros(f32, m, n)
-        for k in td.steps(K):
-            total += td.dot(a[m, k], b[k, n], over=k)
-        c[m, n] = total.to(f16)
 
 
 def numpy_rmsnorm(x: np.ndarray, w: np.ndarray) -> np.ndarray:
@@ -74,7 +52,9 @@ def normal(rows: int, columns: int) -> np.ndarray:
 
 def measure(soc: str) -> list[tuple[str, float, float]]:
     """Each figure, with its target."""
-    norm, product = rmsnorm.options(soc=soc), matmul.options(soc=soc)
+    norm, product = (
+        runpy.run_path(str(EXAMPLES / f"{name}.py"))[name].options(soc=soc) for name in ("rmsnorm", "matmul")
+    )
     w = normal(1, COLUMNS)[0]
     build = cpu_seconds(resource.RUSAGE_CHILDREN, lambda: norm(normal(8, COLUMNS), w))
 
@@ -84,7 +64,7 @@ def measure(soc: str) -> list[tuple[str, float, float]]:
     memory = (peak_bytes() - idle) / (2 * x.nbytes + w.nbytes)
     plain = fastest(lambda: numpy_rmsnorm(x, w))
     np.testing.assert_allclose(norm(x, w), numpy_rmsnorm(x, w), rtol=2e-3, atol=1e-6)
-    print(f"RMSNorm {ROWS}x{COLUMNS} f16: {emulated:.3f} s emulated, {plain:.3f} s in NumPy")
+    print(f"RMSNorm {ROWS}x{COLUMNS} f16: {emulated:.3f} s emulated, {plain:.3f} s in NumPy (measured)")
 
     a = normal(SIDE, SIDE)
     np.testing.assert_allclose(product(a, a), a.astype(np.float32) @ a.astype(np.float32), rtol=2e-3, atol=1e-2)
@@ -103,7 +83,7 @@ def main() -> int:
         os.environ.update(TILEDSL_HOME=home, TILEDSL_DEVICE="emulator")
         figures = measure(parser.parse_args().soc)
     for name, value, target in figures:
-        print(f"{name:32}{value:6.2f}  (target {target}){'' if value <= target else '  MISSED'}")
+        print(f"{name:32}{value:6.2f}  (measured; target {target}){'' if value <= target else '  MISSED'}")
     return int(any(value > target for _, value, target in figures))
 
 

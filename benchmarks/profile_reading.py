@@ -63,7 +63,8 @@ def main() -> None:
     usage = resource.getrusage(resource.RUSAGE_CHILDREN)
     launches = sum(kernel["launches"] for kernel in json.loads(output)["kernels"])
     print(f"{launches:,} rows ({size / 1e6:.0f} MB) of {options.kernels:,} kernels")
-    print(f"{wall:.1f} s, {usage.ru_utime + usage.ru_stime:.1f} s of CPU, {usage.ru_maxrss / 1024:.0f} MB at most")
+    cpu = usage.ru_utime + usage.ru_stime
+    print(f"{wall:.1f} s, {cpu:.1f} s of CPU, {usage.ru_maxrss / 1024:.0f} MB at most (measured)")
 
 
 if __name__ == "__main__":
