@@ -167,7 +167,8 @@ class Space:
             else:
                 steps = (point[at] + step for step in (-2, -1, 1, 2))
                 found += [moved(point, at, to) for to in steps if 0 <= to < len(knob.values)]
-                found += [moved(point, at, knob.nearest(size)[0]) for size in (value * 2, -(-value // 2), value * 8)]
+                sizes = (value * 2, -(-value // 2), value * 8, -(-value // 8))
+                found += [moved(point, at, knob.nearest(size)[0]) for size in sizes]
             if knob.name.startswith(("tile ", "split ")) or knob.name == "buffers":
                 doubled.append((at, knob.nearest(2 * (value or 1))[0]))
             if knob.name.startswith("tile "):

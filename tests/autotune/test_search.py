@@ -197,3 +197,10 @@ def test_the_checked_shape_keeps_a_window_that_an_argument_places():
     problem = replace(problem_of(kernel, {"M": 8, "N": 64, "K": 40}), integers={"at": 1000})
     small = small_shape(problem, *choose(problem, Schedule()))
     assert small["K"] < 40 and small["K"] * small["N"] > 1000
+
+
+def test_a_long_step_goes_down_as_well_as_up():
+    problem = problem_of(row_sums, {"M": 4, "N": 200_000})
+    space, _ = make_space(problem, Schedule(), "", load_costs(problem.chip))
+    start = space.nearest(Schedule.parse("tile m=1 n=2048"))
+    assert {256, 16384} <= {space.schedule(point).tile["n"] for point in space.neighbours(start)}
