@@ -106,6 +106,16 @@ CASES = {
         "DataCopyPad(gm<int8_t>(b)[IDX * (2 + arg)], ub<int8_t>(0, 32), DataCopyExtParams(1, 3, 0, 0, 0));",
         blocks=2,
     ),
+    "a row covers one of many scattered elements": Case(
+        "race",
+        "bytes 4100..4104",
+        """
+        const int places[] = {7, 1025, 1023, 1056};
+        if (IDX == 0) for (int at : places) DataCopyPad(Y[at], TILE, DataCopyExtParams(1, 4, 0, 0, 0));
+        if (IDX == 1) DataCopy(TILE, Y[arg ? 1026 : 1024], 8);
+        """,
+        blocks=2,
+    ),
     "blocks beyond the cores": Case(
         "race", "vector core 99", "DataCopy(Y[IDX % (99 + arg) * 8], TILE, 8);", blocks=100
     ),

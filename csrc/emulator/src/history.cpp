@@ -39,9 +39,41 @@ bool Region::covers(const Region& other) const {
     return (other.count == 1 || other.pitch == pitch) && (other.start - start) % pitch + other.length <= length;
 }
 
+uint32_t ElementIndex::call_of(const Record& record) {
+    for (uint32_t at = calls.size(); at-- > 0;) {
+        const Call& call = calls[at];
+        if (std::tie(call.site.line, call.site.file, call.name, call.pipe, call.kind) ==
+            std::tie(record.site.line, record.site.file, record.name, record.pipe, record.kind))
+            return at;
+    }
+    calls.push_back({record.name, record.site, record.pipe, record.kind});
+    return calls.size() - 1;
+}
+
+Record ElementIndex::unpacked(const Element& element, uint64_t start) const {
+    const Call& call = calls[element.call];
+    return {{start, {element.length}}, element.core, call.pipe, call.kind, element.stamp, call.name, call.site};
+}
+
+void ElementIndex::add(const Record& record) {
+    const uint64_t line = record.region.start / kLine;
+    const Element added{static_cast<uint8_t>(record.region.start % kLine), static_cast<uint8_t>(record.region.length),
+                        static_cast<uint16_t>(record.core), record.stamp, call_of(record)};
+    std::vector<Element>& elements = pages[line / kLines][line % kLines];
+    for (Element& kept : elements) {
+        if (kept.offset == added.offset && kept.length == added.length && kept.core == added.core &&
+            calls[kept.call].pipe == record.pipe && calls[kept.call].kind == record.kind) {
+            kept = added;
+            return;
+        }
+    }
+    elements.push_back(added);
+}
+
 void RecordIndex::add(const Record& record) {
+    if (ElementIndex::takes(record.region)) return elements.add(record);
     const uint64_t size = record.region.end() - record.region.start;
-    uint64_t extent = size <= 4 ? 4 : 256;  // single elements lie close together, with a record for each core
+    uint64_t extent = 256;
     while (extent < size) extent *= 4;
     const Record& kept = *by_extent[extent].insert(record).first;
     kept.stamp = record.stamp;
