@@ -15,9 +15,9 @@ import statistics
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import chain, islice
-from pathlib import Path
 
 import optuna
+from named import target_named
 
 from tiledsl.autotune.candidate import Candidate, appraise
 from tiledsl.autotune.measure.remeasurement import Remeasurement
@@ -34,7 +34,6 @@ from tiledsl.codegen.cost.workload import workload
 from tiledsl.codegen.scheduling.space import Point, Space
 from tiledsl.schedule import Schedule
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
 NEAR, BUDGET, CAP, NOISE = 1.03, 30, 300, 0.03
 ROWS = "tile m=1|2|4|8|16|37 n=128|256|384|512|1024|1536|2048|4096; cores 28|42|56; buffers 1|2|3; hoist n|none"
 CUBE = "tile m=32|64|96|128|192|256 n=32|64|96|128|192|256 k=64|128|256|512; buffers 1|2; order linear|grouped=4"
@@ -45,8 +44,8 @@ PAIRS = [
     ("rmsnorm", "M=2048,N=4096", ROWS),
     ("matmul", "M=2048,N=2048,K=2048", CUBE),
     ("softmax", "M=64,N=151936", LONG),
-    ("swiglu", "M=512,N=11008", ROWS),
-    ("layernorm", "M=300,N=5120", ROWS),
+    ("gated", "M=512,N=11008", ROWS),
+    ("layer_norm", "M=300,N=5120", ROWS),
     ("matmul", "M=16,N=4096,K=8192", SKINNY),
     ("linear_silu", "M=1000,N=3072,K=768", CUBE),
 ]
@@ -56,7 +55,7 @@ class Arena:
     """One kernel and shape. Every schedule is lowered once, for all seeds and methods."""
 
     def __init__(self, name: str, shape: str, narrowing: str) -> None:
-        self.problem = problem = read_target(f"{EXAMPLES / name}.py:{name}", [shape], soc="Ascend950PR_9579").problem()
+        self.problem = problem = read_target(target_named(name), [shape], soc="Ascend950PR_9579").problem()
         self.costs = load_costs(problem.chip)
         wide, default = make_space(problem, Schedule(), narrowing, self.costs)
         named = parse_space(narrowing)

@@ -10,7 +10,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from pathlib import Path
+
+from named import target_named
 
 from tiledsl.autotune.search.local_search import LocalSearch
 from tiledsl.autotune.search.sampler import Sampler
@@ -19,7 +20,6 @@ from tiledsl.autotune.tuning import make_space
 from tiledsl.cli.target import read_target
 from tiledsl.codegen.cost import load_costs
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
 SOC = "Ascend950PR_9579"
 RMSNORM = "rmsnorm", "M=2048,N=4096"
 ATTENTION = "attention", "B=1,G=8,R=4,S=2048,L=2048,D=128"
@@ -42,7 +42,7 @@ def cpu_seconds() -> float:
 def sweep(name: str, shape: str, trials: int) -> float:
     """Runs the command in an empty home, so that it includes making the database and building the winner."""
     with tempfile.TemporaryDirectory() as home:
-        command = [sys.executable, "-m", "tiledsl.cli", "autotune", f"{EXAMPLES / name}.py:{name}", "--shape", shape]
+        command = [sys.executable, "-m", "tiledsl.cli", "autotune", target_named(name), "--shape", shape]
         command += ["--trials", str(trials), "--soc", SOC, "--device", "emulator", "-o", home, "--json"]
         command += ["--arg", "scale=0.088"] * (name == "attention")
         wall, cpu = time.perf_counter(), cpu_seconds()
@@ -63,7 +63,7 @@ def speed() -> None:
 def convergence() -> None:
     print(f"{'best estimate, us':44} {'default':>9} {'30 trials':>9} {'400':>9} {'gap':>6}")
     for name, shape in CONVERGING:
-        target = read_target(f"{EXAMPLES / name}.py:{name}", [shape], soc=SOC)
+        target = read_target(target_named(name), [shape], soc=SOC)
         costs = load_costs(target.chip)
         space, default = make_space(target.problem(), target.schedule, "", costs)
         sampler, trials = Sampler(LocalSearch(space, default, costs, 0), (), False, 0), list[Trial]()

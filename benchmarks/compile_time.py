@@ -13,6 +13,8 @@ import time
 import tracemalloc
 from pathlib import Path
 
+from named import kernel_named
+
 import tiledsl as td
 from tiledsl.chips import find_chip
 from tiledsl.codegen.cost import estimate, load_costs
@@ -20,16 +22,16 @@ from tiledsl.codegen.pipeline import lower
 from tiledsl.codegen.problem import Problem
 from tiledsl.codegen.scheduling.choose import choose
 from tiledsl.frontend import parse
+from tiledsl.language.signature import plain_function
 from tiledsl.schedule import Schedule
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
 CHIPS = "Ascend950PR_9579", "Ascend910B1"
 CASES = [
     ("add", {"M": 4096, "N": 4096}),
     ("rmsnorm", {"M": 2048, "N": 4096}),
     ("rmsnorm", {"M": 2**24, "N": 4096}),
     ("softmax", {"M": 2048, "N": 4096}),
-    ("layernorm", {"M": 2048, "N": 4096}),
+    ("layer_norm", {"M": 2048, "N": 4096}),
     ("matmul", {"M": 1024, "N": 1024, "K": 1024}),
     ("matmul", {"M": 65536, "N": 65536, "K": 65536}),
     ("attention", {"B": 1, "G": 8, "R": 4, "S": 2048, "L": 2048, "D": 128}),
@@ -69,7 +71,7 @@ def peak_megabytes(work):
 
 def report(label, fn, shape, soc):
     def to_source():
-        return td.kernel(fn).options(soc=soc).emit(shape=shape)
+        return td.kernel(plain_function(fn)).options(soc=soc).emit(shape=shape)
 
     problem = Problem(parse(fn, {"T": td.f16}), find_chip(soc), shape)
     schedule, costs = choose(problem, Schedule())[0], load_costs(problem.chip)
@@ -81,7 +83,7 @@ def main():
     for soc in CHIPS:
         print(f"{soc + ', measured':44}{'to source ms':>12}{'lower+estimate ms':>18}{'peak MB':>10}")
         for name, shape in CASES:
-            kernel = runpy.run_path(str(EXAMPLES / f"{name}.py"))[name]
+            kernel = kernel_named(name)
             report(f"{name} {'x'.join(map(str, shape.values()))}", kernel.fn, shape, soc)
         with tempfile.TemporaryDirectory() as folder:
             for links in (10, 100):

@@ -16,6 +16,8 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
+from named import kernel_named
+
 from tiledsl.autotune.search.local_search import LocalSearch
 from tiledsl.autotune.search.sampler import Sampler
 from tiledsl.autotune.store.trials import Trial
@@ -24,37 +26,37 @@ from tiledsl.codegen.cost import estimate, load_costs
 from tiledsl.codegen.scheduling.choose import choose
 from tiledsl.schedule import Schedule
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
 CHIPS = "Ascend950PR_9579", "Ascend910B1"
 SHAPES = {
     "add": {"M": 4096, "N": 4096},
-    "add_rmsnorm_quant": {"M": 2048, "N": 7168},
+    "add_rms_norm_quant": {"M": 2048, "N": 7168},
     "attention": {"B": 1, "G": 8, "R": 4, "S": 2048, "L": 2048, "D": 128},
     "batched_matmul": {"B": 32, "M": 512, "N": 512, "K": 128},
-    "cross_entropy": {"M": 512, "V": 32000},
+    "cross_entropy": {"M": 512, "N": 32000},
     "decode_attention": {"B": 4, "G": 8, "R": 4, "L": 4096, "D": 128},
     "embedding": {"M": 4096, "V": 32000, "N": 4096},
-    "gelu": {"M": 2048, "N": 4096},
-    "grouped_matmul": {"M": 8192, "E": 8, "N": 4096, "K": 2048},
-    "kv_cache_append": {"M": 256, "G": 8, "D": 128, "P": 256, "S": 128},
-    "layernorm": {"M": 2048, "N": 4096},
+    "activate": {"N": 2048 * 4096},
+    "grouped_linear": {"M": 8192, "E": 8, "N": 4096, "K": 2048},
+    "append_kv": {"B": 256, "G": 8, "D": 128, "E": 128, "P": 256, "S": 128},
+    "layer_norm": {"M": 2048, "N": 4096},
     "linear_silu": {"M": 1000, "N": 3072, "K": 768},
     "matmul": {"M": 16, "N": 4096, "K": 8192},
-    "matmul_int8": {"M": 2048, "N": 4096, "K": 4096},
-    "paged_attention": {"B": 4, "G": 8, "R": 4, "P": 256, "S": 128, "W": 32, "D": 128},
+    "linear_w8a8": {"M": 2048, "N": 4096, "K": 4096},
+    "paged_attention": {"B": 4, "G": 8, "R": 4, "P": 256, "S": 128, "W": 32, "D": 128, "E": 128},
     "rmsnorm": {"M": 2048, "N": 4096},
-    "rmsnorm_backward": {"M": 2048, "N": 4096},
+    "norm_backward": {"M": 2048, "N": 4096},
     "rope": {"M": 4096, "H": 32, "D": 64},
-    "rope_interleaved": {"M": 4096, "H": 32, "D": 64},
     "softmax": {"M": 64, "N": 151936},
-    "swiglu": {"M": 512, "N": 11008},
+    "gated": {"M": 512, "N": 11008},
 }
+FIXED = {"activate": {"activation": "gelu"}, "linear_w8a8": {"bias": None}, "norm_backward": {"dtotal": None}}
 
 
 def rows(file):
     for name, shape in SHAPES.items():
-        kernel = runpy.run_path(str(EXAMPLES / f"{name}.py"))[name]
+        kernel = kernel_named(name, **FIXED.get(name, {}))
         yield from ((kernel, soc, None, shape) for soc in CHIPS)
+    yield from ((kernel_named("rope", interleaved=True), soc, None, {"M": 2048, "H": 32, "D": 64}) for soc in CHIPS)
     if file:
         yield from (row[:4] for row in runpy.run_path(file)["ROWS"])
 

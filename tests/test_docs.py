@@ -74,7 +74,7 @@ def test_code_blocks_run(page, tmp_path):
         assert_shows(script_shows, run([sys.executable, "page.py"], tmp_path))
 
 
-@each(PAGES)
+@each([*PAGES, ROOT / "examples/README.md"])
 def test_links_lead_somewhere(page):
     for path, anchor in links(page):
         target = page.parent / path if path else page

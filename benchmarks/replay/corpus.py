@@ -6,7 +6,7 @@ import random
 import re
 from pathlib import Path
 
-from replay.record import attempt, configured, kernels_in, serve
+from replay.record import attempt, configured, given, kernels_in, serve
 from support import probes
 from support.examples import EXAMPLES
 from support.generated import generate
@@ -19,11 +19,14 @@ _SCHEDULE_DRAWS = 10
 def written_kernels():
     """The examples at a ragged shape and at a model's, and the kernels that take lowering's other paths."""
     for name, example in EXAMPLES.items():
-        kernel = {"file": example.path.name, "source": example.path.read_text(), "kernel": name}
+        kernel = {"file": example.path.name, "source": example.path.read_text(), "kernel": example.kernel.name}
+        if fixed := getattr(example, "fixed", None):  # older commits have none
+            kernel["arguments"] = fixed
         ragged = example.shapes[0]
-        large = {dim: 128 if dim == "S" and "P" in ragged else MODEL_SIZES.get(dim, 1024) for dim in ragged}
-        yield f"example/{name}/ragged", kernel | {"shape": ragged, "dtype": example.dtypes[-1].name}
-        yield f"example/{name}/large", kernel | {"shape": large, "dtype": example.dtypes[0].name}
+        sizes = MODEL_SIZES | ({"S": 128, "E": 128} if "P" in ragged else {"N": 2**20} if len(ragged) == 1 else {})
+        large = {dim: sizes.get(dim, 1024) for dim in ragged}
+        yield f"example/{name}/ragged", kernel | {"shape": ragged, "dtype": {"T": example.dtypes[-1].name}}
+        yield f"example/{name}/large", kernel | {"shape": large, "dtype": {"T": example.dtypes[0].name}}
     source = Path(probes.__file__).read_text()
     for name, kernel in probes.PROBES.items():
         header = inspect.getsource(kernel.fn).partition("):\n")[0].partition("(")[2]
@@ -43,9 +46,9 @@ def random_schedule(case, rng):
     """Text for a schedule that this commit accepts, if a few draws find one. A refused statement is left out."""
 
     def outcome(schedule):
-        return attempt(lambda: {"text": configured(case, schedule).emit(to="core-ir", shape=case["shape"])})
+        return attempt(lambda: {"text": configured(case, schedule).emit(to="core-ir", **given(case))})
 
-    default = attempt(lambda: str(configured(case, "").explain(shape=case["shape"], levers=False).schedule))
+    default = attempt(lambda: str(configured(case, "").explain(**given(case), levers=False).schedule))
     if not isinstance(default, str):
         return None
     tiles = dict(re.findall(r"(\w+)=(\d+)", "".join(re.findall(r"^tile [^;]*", default))))

@@ -27,6 +27,10 @@ def configured(case, schedule):
     return kernel.options(soc=case["soc"], schedule=schedule, dtype=case["dtype"], device="emulator")
 
 
+def given(case):
+    return {key: case[key] for key in ("shape", "arguments") if key in case}
+
+
 def attempt(step):
     """What `step` gives, or else how it failed."""
     try:
@@ -41,11 +45,11 @@ def record(case):
     """The case's estimate and its text in each form. Each of the three may be a failure instead."""
 
     def estimate():
-        explained = configured(case, case["schedule"]).explain(shape=case["shape"], levers=False)
+        explained = configured(case, case["schedule"]).explain(**given(case), levers=False)
         return {"time_us": explained.time_us, "schedule": str(explained.schedule)}
 
     def emit(form):
-        return {"text": configured(case, found["estimate"]["schedule"]).emit(to=form, shape=case["shape"])}
+        return {"text": configured(case, found["estimate"]["schedule"]).emit(to=form, **given(case))}
 
     found = {"estimate": attempt(estimate)}
     if "schedule" in found["estimate"]:

@@ -66,7 +66,7 @@ class Side:
     def corpus(self, kernels, seed):
         """The cases by name. Commits with the same examples and generator share the corpus that the first one made."""
         sources = self._under(
-            "examples/", *(f"tests/support/{name}.py" for name in ("examples", "generated", "probes"))
+            "examples/", "tiledsl/ops/", *(f"tests/support/{name}.py" for name in ("examples", "generated", "probes"))
         )
         file = self._cache / f"corpus-{_digest(sources, (HERE / 'corpus.py').read_bytes(), kernels, seed)}.json"
         if not file.exists():

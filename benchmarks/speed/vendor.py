@@ -191,7 +191,7 @@ def mla_decode(
 
 @td.kernel
 def rope_interleaved(x: In[U, M, H, 2 * D], cos: In[f32, M, D], sin: In[f32, M, D], y: Out[U, M, H, 2 * D]):
-    """examples/rope_interleaved.py; the query and key heads are one tensor."""
+    """Neighbouring elements pair up; the query and key heads are one tensor."""
     for m, h, d in td.tasks(td.each(M), H, D):
         even, odd = x[m, h, 2 * d].to(f32), x[m, h, 2 * d + 1].to(f32)
         c, s = cos[m, d], sin[m, d]

@@ -8,12 +8,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tiledsl.ops.decode import append_kv
+from tiledsl.ops.projections import linear
+from tiledsl.ops.rotary import rope
+
 from ..attention import attention
 from ..decode_attention import decode_attention
-from ..kv_cache_append import kv_cache_append
 from ..rmsnorm import rmsnorm
-from ..rope import rope
-from .projections import gated_linear, linear_bias, linear_residual
+from .projections import gated_linear
 
 
 @dataclass(frozen=True)
@@ -61,14 +63,15 @@ class Layer:
             raise ValueError(f"the cache holds {self.keys.shape[1]} tokens, and this makes {self.length + tokens}")
         w, x = self.weights, x.reshape(batch * tokens, hidden)
         normed = self._step("attention norm", rmsnorm, x.shape, x, w["attention_norm"], eps=self.config.eps)
-        qkv = self._step("qkv projection", linear_bias, (len(x), len(w["qkv"])), normed, w["qkv"], w["qkv_bias"])
+        qkv = self._project("qkv projection", normed, w["qkv"], bias=w["qkv_bias"])
         mixed = self._attend(qkv.reshape(len(x), -1, self.config.head_dim), batch, tokens)
-        x = self._step("out projection", linear_residual, x.shape, mixed.reshape(len(x), -1), w["out"], x)
+        x = self._project("out projection", mixed.reshape(len(x), -1), w["out"], residual=x)
         normed = self._step("mlp norm", rmsnorm, x.shape, x, w["mlp_norm"], eps=self.config.eps)
         gated = self._step("gate and up", gated_linear, (len(x), len(w["up"])), normed, w["gate"], w["up"])
-        return self._step("down projection", linear_residual, x.shape, gated, w["down"], x).reshape(
-            batch, tokens, hidden
-        )
+        return self._project("down projection", gated, w["down"], residual=x).reshape(batch, tokens, hidden)
+
+    def _project(self, step, x, weight, bias=None, residual=None):
+        return self._step(step, linear, (len(x), len(weight)), x, weight, bias, residual)
 
     def _step(self, step, kernel, shape, *inputs, **scalars):
         result = np.empty(shape, self.dtype)
@@ -83,7 +86,7 @@ class Layer:
         qk = self._step("rope", rope, (len(qkv), rotated, dim), qkv[:, :rotated], cos, sin)
 
         slots = (np.arange(batch)[:, None] * self.keys.shape[1] + positions).astype(np.int32).ravel()
-        self.run("cache append", kv_cache_append, qk[:, heads:], qkv[:, rotated:], slots, self.keys, self.values)
+        self.run("cache append", append_kv, qk[:, heads:], qkv[:, rotated:], slots, self.keys, self.values)
         self.length += tokens
 
         k, v = (cache[:, : self.length].swapaxes(1, 2) for cache in (self.keys, self.values))

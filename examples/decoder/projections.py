@@ -1,29 +1,10 @@
-"""The three matmuls of a decoder layer, each fused with what follows it. Weights are `[out, in]`, as in torch."""
+"""The gate and up projections of an MLP, fused with their activation. Weights are `[out, in]`, as in torch."""
 
 import tiledsl as td
 from tiledsl import In, Out, f32
 
 T = td.dtype_var("T", td.bf16, td.f16)
 M, N, K = td.dims("M N K")
-
-
-def project(x, w, m, n):
-    acc = td.zeros(f32, m, n)
-    for k in td.steps(K):
-        acc += td.dot(x[m, k], w[n, k], over=k)
-    return acc
-
-
-@td.kernel
-def linear_bias(x: In[T, M, K], w: In[T, N, K], bias: In[T, N], y: Out[T, M, N]):
-    for m, n in td.tasks(M, N):
-        y[m, n] = (project(x, w, m, n) + bias[n]).to(T)
-
-
-@td.kernel
-def linear_residual(x: In[T, M, K], w: In[T, N, K], residual: In[T, M, N], y: Out[T, M, N]):
-    for m, n in td.tasks(M, N):
-        y[m, n] = (project(x, w, m, n) + residual[m, n]).to(T)
 
 
 @td.kernel

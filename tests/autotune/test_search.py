@@ -182,7 +182,7 @@ def test_the_checked_shape_cuts_a_vocabulary_and_keeps_loops_that_data_bounds():
         return small_shape(problem, *choose(problem, Schedule()))
 
     assert 1000 < small("embedding", M=2048, V=151_936, N=4096)["V"] < 10_000
-    assert 3 <= small("paged_attention", B=16, G=8, R=4, P=512, S=128, W=32, D=128)["W"] < 10
+    assert 3 <= small("paged_attention", B=16, G=8, R=4, P=512, S=128, W=32, D=128, E=128)["W"] < 10
 
 
 def test_the_checked_shape_keeps_a_window_that_an_argument_places():

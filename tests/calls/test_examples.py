@@ -44,10 +44,10 @@ def test_every_shape(name, soc):
     ("name", "shape", "tiles"),
     [
         pytest.param("rmsnorm", {"M": 600, "N": 50}, "m=290 n=64", id="290 rows"),
-        pytest.param("cross_entropy", {"M": 300, "V": 50}, "m=258 n=64", id="258 rows of masks"),
+        pytest.param("cross_entropy", {"M": 300, "N": 50}, "m=258 n=64", id="258 rows of masks"),
         pytest.param("softmax", {"M": 2, "N": 17_000}, "m=1 n=17000", id="266 repeats in a row"),
         pytest.param("layernorm", {"M": 5, "N": 4_300}, "m=3 n=4300", id="rows of 8,600 bytes"),
-        pytest.param("cross_entropy", {"M": 3, "V": 151_936}, "", id="a vocabulary"),
+        pytest.param("cross_entropy", {"M": 3, "N": 151_936}, "", id="a vocabulary"),
     ],
 )
 def test_past_the_8_bit_fields(name, shape, tiles):

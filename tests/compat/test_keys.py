@@ -5,14 +5,13 @@ old IR where it was right, or have `autotune/store/kernel_key.py` write the new 
 """
 
 import dataclasses
-import functools
 import json
-import runpy
 from pathlib import Path
 
 import pytest
 
 from support.differential import define
+from support.released import kernels_in
 from support.sample_kernels import axpy
 from support.snippets import snippet
 from tiledsl import f32
@@ -23,11 +22,9 @@ from tiledsl.frontend import parse
 from tiledsl.ir import tile
 from tiledsl.ir.expr import Expr
 
-ROOT, STORED = Path(__file__).parents[2], Path(__file__).parent / "v1"
+STORED = Path(__file__).parent / "v1"
 KEYS = json.loads((STORED / "keys.json").read_text())
 PRELUDE, *GENERATED = (STORED / "generated_kernels.txt").read_text().split("# key ")
-
-module = functools.cache(lambda file: runpy.run_path(str(ROOT / file)))
 
 
 def key_of(kernel, strided=()):
@@ -36,7 +33,7 @@ def key_of(kernel, strided=()):
 
 def parsed(case):
     file, name, *dtypes = case.split()
-    return parse(module(file)[name].fn, {each.split("=")[0]: parse_dtype(each.split("=")[1]) for each in dtypes})
+    return parse(kernels_in(file)[name].fn, {each.split("=")[0]: parse_dtype(each.split("=")[1]) for each in dtypes})
 
 
 @pytest.mark.parametrize("case", KEYS)

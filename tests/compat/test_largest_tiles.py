@@ -3,34 +3,30 @@
 That release found each schedule in `v1/largest_tiles.txt` by bisecting one tile, so never write the file again.
 """
 
-import functools
-import runpy
 from pathlib import Path
 
 import pytest
 
 from support.lowering import A2, A5, checked_run, problem_of
+from support.released import kernels_in
 from support.snippets import snippet
 from tiledsl.codegen.scheduling.choose import choose
 from tiledsl.codegen.scheduling.knobs import Knobs, without_optional
 from tiledsl.errors import ScheduleError
 from tiledsl.schedule import Schedule
 
-ROOT = Path(__file__).parents[2]
 CASES = [line.split(" ", 4) for line in (Path(__file__).parent / "v1" / "largest_tiles.txt").read_text().splitlines()]
 FULL = "tile m=1 n=15360; cores 48; fold m; buffers 2"
 
-module = functools.cache(lambda file: runpy.run_path(str(ROOT / file)))
-
 
 def softmax():
-    return module("examples/softmax.py")["softmax"]
+    return kernels_in("examples/softmax.py")["softmax"]
 
 
 @pytest.mark.parametrize(("file", "name", "soc", "dims", "text"), CASES)
 def test_the_largest_tiles_still_fit(file, name, soc, dims, text):
     shape = {dim: int(size) for dim, size in (each.split("=") for each in dims.split(","))}
-    problem, stored = problem_of(module(file)[name], shape, soc), Schedule.parse(text)
+    problem, stored = problem_of(kernels_in(file)[name], shape, soc), Schedule.parse(text)
     for form in ("ascendc", "pypto") if soc == A5 else ("ascendc",):
         assert without_optional(choose(problem.printed_as(form), stored)[0]) == stored
 

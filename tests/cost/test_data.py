@@ -1,20 +1,17 @@
 """Loops that data bounds, split or not, are priced from the given tensors, or else at their longest."""
 
-import runpy
-
 import numpy as np
 import pytest
 
 import tiledsl as td
 from support.cli import tiledsl
 from support.costing import estimate_of, ragged_sum
-from support.examples import FOLDER
 from support.lowering import A2, A5, checked_run, problem_of, program_of
 from tiledsl import In, Out, f16, f32, i32
 from tiledsl.codegen.cost import count, estimate, roofline
+from tiledsl.ops.online_softmax import merge
 
 B, H, P, S, W, D, M, N = td.dims("B H P S W D M N")
-merge = runpy.run_path(str(FOLDER / "paged_attention.py"))["merge"]
 
 
 @td.kernel

@@ -12,12 +12,14 @@ every_example = pytest.mark.parametrize("example", EXAMPLES.values(), ids=EXAMPL
 
 
 def test_the_catalogue_lists_every_example():
-    assert sorted(EXAMPLES) == sorted(path.stem for path in FOLDER.glob("*.py"))
+    files = sorted(FOLDER.glob("*.py"))
+    assert sorted(each.path for each in EXAMPLES.values() if not each.library) == files
+    assert [path.name for path in files if f"[{path.name}]" not in (FOLDER / "README.md").read_text()] == []
 
 
-@every_example
-def test_a_kernel_has_at_most_30_lines(example):
-    assert len(inspect.getsourcelines(example.kernel.fn)[0]) <= 30
+@pytest.mark.parametrize("name", [name for name, example in EXAMPLES.items() if not example.library])
+def test_a_kernel_has_at_most_30_lines(name):
+    assert len(inspect.getsourcelines(EXAMPLES[name].kernel.fn)[0]) <= 30
 
 
 @every_example
@@ -33,7 +35,7 @@ def test_small_tiles_give_the_same_answer(example):
     shape = example.shapes[0]
     inputs = example.inputs(shape)
     outputs = copies(inputs)
-    run_eager(example.kernel.fn, outputs, outputs, shape, {"T": example.dtypes[0]}, tiles=29)
+    run_eager(example.kernel.fn, outputs, outputs, shape, example.variables(), tiles=29)
     example.check(inputs, outputs)
 
 

@@ -12,11 +12,10 @@ from tiledsl.schedule import Order, Schedule
 
 LONG = 151_936
 LONG_ROWS = {
-    name: example.shapes[0] | {"M": 2, dim: LONG}
-    for name, example in EXAMPLES.items()
-    for dim in ("N", "V")
-    if set(example.shapes[0]) == {"M", dim}
-} | {name: {"M": 2, "H": 2, "D": LONG // 2} for name in ("rope", "rope_interleaved")}
+    **{name: {"M": 2, "N": LONG} for name, example in EXAMPLES.items() if set(example.shapes[0]) == {"M", "N"}},
+    **{name: {"M": 2, "H": 2, "D": LONG // 2} for name in ("rope", "rope_interleaved")},
+    "gelu": {"N": 2 * LONG},
+}
 
 
 def scheduled(example, shape, dtype, seed):

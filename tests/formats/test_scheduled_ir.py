@@ -7,6 +7,7 @@ import pytest
 
 from support import pipelined
 from support.differential import define
+from support.equality import same
 from support.examples import EXAMPLES
 from support.generated import generate
 from support.lowering import A2, A5, problem_of
@@ -28,7 +29,7 @@ def assert_read_back(problem, schedule=""):
     previous = None
     for name, program in programs(problem, schedule):
         if program != previous:
-            assert parse_program(format_program(program)) == program, name
+            assert same(parse_program(format_program(program)), program), name
         previous = program
 
 

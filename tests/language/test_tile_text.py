@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from support.differential import define
+from support.equality import same
 from support.examples import EXAMPLES
 from support.generated import generate
 from support.snippets import snippet
@@ -21,12 +22,12 @@ from tiledsl.ir.tile.text import format_kernel
 
 
 def example_ir(name):
-    return parse(EXAMPLES[name].kernel.fn, {"T": f16})
+    return parse(EXAMPLES[name].kernel.fn, EXAMPLES[name].variables(f16))
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_an_example_reads_back(name):
-    assert parse_kernel(format_kernel(example_ir(name))) == example_ir(name)
+    assert same(parse_kernel(format_kernel(example_ir(name))), example_ir(name))
 
 
 @pytest.mark.parametrize("seed", range(25))
@@ -76,4 +77,4 @@ def test_shuffled_words_never_crash_the_reader(rng):
     words[at] = rng.choice([word for word in words if word.isalnum() == words[at].isalnum()])
     with contextlib.suppress(TiledslError):
         kernel = parse_kernel("".join(words))
-        assert parse_kernel(format_kernel(kernel)) == kernel
+        assert same(parse_kernel(format_kernel(kernel)), kernel)

@@ -95,7 +95,7 @@ def test_a_refused_split_names_what_is_in_the_way():
 
 def test_the_default_schedule_gives_every_task_loop_all_the_cores():
     program = program_of(EXAMPLES["rmsnorm_backward"].kernel, {"M": 4096, "N": 32768})
-    assert 32768 // Schedule.parse(program.schedule).tile["col"] >= 40
+    assert 32768 // Schedule.parse(program.schedule).tile["column"] >= 40
 
 
 def test_positions_past_i32_are_refused():

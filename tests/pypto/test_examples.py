@@ -26,7 +26,7 @@ def test_an_exported_example(name, tmp_path):
     inputs = example.inputs(shape, dtype)
     scalars = {argument.name: inputs[argument.name] for argument in example.signature.arguments}
     kernel = example.kernel.options(schedule=Schedule(tile=tiles, cores=2))
-    done = kernel.export(shape=shape, dtype=dtype, arguments=scalars, gym=tmp_path)
+    done = kernel.export(shape=shape, dtype={"T": dtype}, arguments=scalars, gym=tmp_path)
 
     assert done.parsed == installed.is_installed()
     assert run_tests(done, "several_tiles")

@@ -250,7 +250,7 @@ def test_arithmetic_never_gets_an_infinite_scalar(tmp_path, monkeypatch):
     ("name", "shape", "schedule"),
     [
         ("attention", {"B": 1, "G": 1, "R": 2, "S": 40, "L": 21, "D": 32}, "tile i=32 j=16"),
-        ("paged_attention", {"B": 3, "G": 1, "R": 3, "P": 4, "S": 20, "W": 2, "D": 32}, "tile r=16 j=16"),
+        ("paged_attention", {"B": 3, "G": 1, "R": 3, "P": 4, "S": 20, "W": 2, "D": 32, "E": 32}, "tile r=16 j=16"),
     ],
 )
 def test_an_example_on_the_interpreter(name, shape, schedule, machine):

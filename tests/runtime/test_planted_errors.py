@@ -104,7 +104,7 @@ def test_noise_reaches_an_output_through_scratch():
 def test_two_per_cent_on_any_output_of_an_example(name, dtype):
     example = EXAMPLES[name]
     scalars = {"scale": 0.125} if "attention" in name else {}
-    checked = reference(example.kernel, example.shapes[0], dtype, scalars=scalars)
+    checked = reference(example.kernel, example.shapes[0], {"T": dtype}, scalars=scalars)
     for output, array in checked.expected.items():
         with np.errstate(all="ignore"):
             assert failed(checked, checked.expected | {output: scaled(array)}) == [output]

@@ -5,7 +5,7 @@ import pytest
 
 import tiledsl as td
 from support import sample_kernels as kernels
-from support.examples import EXAMPLES
+from support.released import kernels_in
 from support.snippets import snippet
 from tiledsl.errors import InputError
 from tiledsl.runtime.compare import compare
@@ -52,7 +52,8 @@ def test_offsets_rise_from_start_to_end():
 
 
 def test_lengths_reach_the_last_page():
-    checked = reference(EXAMPLES["paged_attention"].kernel, scalars={"scale": 1}, B=3, G=1, R=1, P=7, S=16, W=4, D=16)
+    paged = kernels_in("examples/paged_attention.py")["paged_attention"]  # which makes no inputs of its own
+    checked = reference(paged, scalars={"scale": 1}, B=3, G=1, R=1, P=7, S=16, W=4, D=16)
     assert checked.case.arrays["lengths"].max() == 4 * 16
 
 

@@ -1,4 +1,4 @@
-"""The examples, each with inputs for any shape and its own plain float64 reference.
+"""The examples and some kernels of `tiledsl.ops`, each with inputs for any shape and a plain float64 reference.
 
 example = EXAMPLES["rmsnorm"]
 inputs = example.inputs(example.shapes[0], td.bf16)    # every argument by name, outputs included
@@ -9,12 +9,13 @@ import functools
 import math
 import runpy
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import ml_dtypes
 import numpy as np
 
+from tiledsl.definition import default_dtypes
 from tiledsl.language.signature import signature_of
 
 FOLDER = Path(__file__).parents[2] / "examples"
@@ -28,6 +29,7 @@ class Example:
 
     If the kernel `rounds` to T on the way, two steps of T count as noise too. `special` makes the inputs that are not
     just standard normal. The first of `shapes` is ragged and of a fair size; the others are edge cases.
+    `library` names a kernel of `tiledsl.ops`, and `fixed` has its constants and, as None, the tensors left out.
     """
 
     name: str
@@ -36,14 +38,20 @@ class Example:
     special: Callable | None = None
     noise: float = 2e-5
     rounds: bool = False
+    library: str = ""
+    fixed: dict = field(default_factory=dict)
 
     @property
     def path(self):
-        return FOLDER / f"{self.name}.py"
+        return Path(self.signature.span.file)
 
     @functools.cached_property
     def kernel(self):
-        return runpy.run_path(str(self.path))[self.name]
+        if self.library:
+            from tiledsl.ops.library import KERNELS
+
+            return KERNELS[self.library]._for_arguments(self.fixed)[0]
+        return runpy.run_path(str(FOLDER / f"{self.name}.py"))[self.name]
 
     @property
     def signature(self):
@@ -52,7 +60,11 @@ class Example:
     @property
     def dtypes(self):
         """The choices for T."""
-        return self.signature.dtype_vars[0].choices
+        return next(each.choices for each in self.signature.dtype_vars if each.name == "T")
+
+    def variables(self, dtype=None):
+        """Every dtype variable: T is `dtype`, and the others are their first choices."""
+        return default_dtypes(self.signature) | {"T": dtype or self.dtypes[0]}
 
     def inputs(self, shape, dtype=None, seed=0):
         """The kernel's arguments by name: its scalars, and every tensor but scratch."""
@@ -60,7 +72,7 @@ class Example:
         special = self.special(rng, **shape) if self.special else {}
         made = {each.name: special.get(each.name, each.default) for each in self.signature.arguments}
         for tensor in self.signature.tensors:
-            size, element = tensor.shape_in(shape), tensor.dtype_in({"T": dtype or self.dtypes[0]}).numpy
+            size, element = tensor.shape_in(shape), tensor.dtype_in(self.variables(dtype)).numpy
             if tensor.name in special:
                 made[tensor.name] = special[tensor.name].astype(element)
             elif tensor.role == "out":
@@ -77,8 +89,6 @@ class Example:
         for each in tensors:
             if each.role == "out":
                 del given[each.name]
-        if "rounded" in self.reference.__code__.co_varnames:
-            given["rounded"] = lambda array: array.astype(self._element(inputs)).astype(np.float64)
         with np.errstate(all="ignore"):
             results = self.reference(**given)
         return dict(zip(names, results if len(names) > 1 else [results], strict=True))
@@ -158,12 +168,12 @@ def add(x, y):
     return x + y
 
 
-@example("M N", *ROWS)
+@example("N", *[(rows * columns,) for rows, columns in ROWS[:-1]], library="activate", fixed={"activation": "gelu"})
 def gelu(x):
     return 0.5 * x * (1 + np.vectorize(math.erf, otypes=[float])(x / math.sqrt(2)))
 
 
-@example("M N", *ROWS)
+@example("M N", *ROWS, library="gated")
 def swiglu(x):
     gate, value = np.split(x, 2, -1)
     return _silu(gate) * value
@@ -174,14 +184,14 @@ def _angles(rng, M, H, D):
     return {"cos": np.cos(angles), "sin": np.sin(angles)}
 
 
-@example("M H D", *HEADS, special=_angles)
+@example("M H D", *HEADS, special=_angles, library="rope")
 def rope(x, cos, sin):
     real, imaginary = np.split(x, 2, -1)
     turned = (real + 1j * imaginary) * (cos + 1j * sin)[:, None]
     return np.concatenate([turned.real, turned.imag], -1)
 
 
-@example("M H D", *HEADS, special=_angles)
+@example("M H D", *HEADS, special=_angles, library="rope", fixed={"interleaved": True})
 def rope_interleaved(x, cos, sin):
     turned = (x[..., 0::2] + 1j * x[..., 1::2]) * (cos + 1j * sin)[:, None]
     return np.stack([turned.real, turned.imag], -1).reshape(x.shape)
@@ -197,18 +207,18 @@ def rmsnorm(x, w, eps):
     return x * _rms_inverse(x, eps) * w
 
 
-@example("M N", *ROWS, special=lambda rng, M, N: {"x": rng.standard_normal((M, N)) + 3})
-def layernorm(x, w, bias, eps):
+@example("M N", *ROWS, special=lambda rng, M, N: {"x": rng.standard_normal((M, N)) + 3}, library="layer_norm")
+def layernorm(x, weight, bias, eps):
     centred = x - x.sum(-1, keepdims=True) / x.shape[-1]
-    return centred * _rms_inverse(centred, eps) * w + bias
+    return centred * _rms_inverse(centred, eps) * weight + bias
 
 
-@example("M N", *ROWS)
-def add_rmsnorm_quant(x, residual, w, eps, rounded):
-    hidden = rounded(x + residual)
-    normalised = hidden * _rms_inverse(hidden, eps) * w
+@example("M N", *ROWS, library="add_rms_norm_quant")
+def add_rmsnorm_quant(x, residual, weight, eps):
+    total = x + residual
+    normalised = total * _rms_inverse(total, eps) * weight
     scale = np.abs(normalised).max(-1, initial=0) / 127
-    return hidden, np.nan_to_num(normalised / scale[:, None]), scale
+    return np.nan_to_num(normalised / scale[:, None]), scale, total
 
 
 @example("M N K", *PRODUCTS)
@@ -227,13 +237,13 @@ def linear_silu(a, b, bias):
 
 
 def _quantised(rng, M, N, K):
-    scales = {"a_scale": rng.uniform(0.005, 0.02, M), "b_scale": rng.uniform(0.005, 0.02, N)}
-    return {"a": rng.integers(-128, 128, (M, K)), "b": rng.integers(-128, 128, (N, K)), **scales}
+    scales = {"x_scale": rng.uniform(0.005, 0.02, M), "weight_scale": rng.uniform(0.005, 0.02, N)}
+    return {"x": rng.integers(-128, 128, (M, K)), "weight": rng.integers(-128, 128, (N, K)), **scales}
 
 
-@example("M N K", *PRODUCTS, special=_quantised)
-def matmul_int8(a, b, a_scale, b_scale):
-    return (a.astype(float) @ b.T.astype(float)) * a_scale[:, None] * b_scale
+@example("M N K", *PRODUCTS, special=_quantised, library="linear_w8a8", fixed={"bias": None})
+def matmul_int8(x, weight, x_scale, weight_scale):
+    return (x.astype(float) @ weight.T.astype(float)) * x_scale[:, None] * weight_scale
 
 
 def _scale(rng, D, **_):
@@ -274,10 +284,12 @@ def _pages(rng, B, P, S, W, D, **_):
 
 
 @example(
-    "B G R P S W D",
-    *[(4, 2, 3, 7, 48, 4, 64), (1, 1, 1, 1, 1, 1, 64), (2, 1, 4, 3, 130, 2, 80), (0, 1, 1, 2, 16, 2, 64)],
+    "B G R P S W D E",
+    *[(4, 2, 3, 7, 48, 4, 64, 64), (1, 1, 1, 1, 1, 1, 64, 64), (2, 1, 4, 3, 130, 2, 80, 80)],
+    (0, 1, 1, 2, 16, 2, 64, 64),
     special=_pages,
     rounds=True,
+    library="paged_attention",
 )
 def paged_attention(q, k_cache, v_cache, table, lengths, scale):
     out = np.zeros(q.shape)
@@ -290,19 +302,26 @@ def paged_attention(q, k_cache, v_cache, table, lengths, scale):
 @example(
     "M V N",
     *[(21, 50, 130), (1, 1, 1), (65, 7, 513), (63, 100, 64), (0, 5, 8), (3, 5, 0)],
-    special=lambda rng, M, V, N: {"tokens": np.where(np.arange(M) % 7 == 3, -1, rng.integers(0, V, M))},
+    special=lambda rng, M, V, N: {"ids": np.where(np.arange(M) % 7 == 3, -1, rng.integers(0, V, M))},
     noise=0,
+    library="embedding",
 )
-def embedding(tokens, table):
-    return np.where(tokens[:, None] >= 0, table[tokens], 0)
+def embedding(ids, weight):
+    return np.where(ids[:, None] >= 0, weight[ids], 0)
 
 
-def _slots(rng, M, P, S, **_):
-    slots = np.concatenate([rng.permutation(P * S), np.full(M, -1)])[:M]
-    return {"slots": np.where(np.arange(M) % 7 == 3, -1, slots)}
+def _slots(rng, B, P, S, **_):
+    slots = np.concatenate([rng.permutation(P * S), np.full(B, -1)])[:B]
+    return {"slots": np.where(np.arange(B) % 7 == 3, -1, slots)}
 
 
-@example("M P S G D", (9, 4, 16, 2, 80), (1, 1, 1, 1, 1), (65, 5, 13, 3, 63), (0, 2, 4, 1, 8), special=_slots, noise=0)
+@example(
+    "B P S G D E",
+    *[(9, 4, 16, 2, 80, 80), (1, 1, 1, 1, 1, 1), (65, 5, 13, 3, 63, 63), (0, 2, 4, 1, 8, 8)],
+    special=_slots,
+    noise=0,
+    library="append_kv",
+)
 def kv_cache_append(k, v, slots, k_cache, v_cache):
     for token, slot in enumerate(slots):
         if slot >= 0:
@@ -318,26 +337,31 @@ def _offsets(rng, M, E, **_):
     return {"offsets": np.concatenate([[0], cuts, [M]])}
 
 
-@example("M E N K", (100, 4, 50, 72), (1, 1, 1, 1), (65, 9, 129, 200), (0, 2, 8, 8), (5, 2, 8, 0), special=_offsets)
-def grouped_matmul(x, w, offsets):
-    return np.concatenate([x[offsets[e] : offsets[e + 1]] @ w[e].T for e in range(len(w))])
+@example(
+    "M E N K",
+    *[(100, 4, 50, 72), (1, 1, 1, 1), (65, 9, 129, 200), (0, 2, 8, 8), (5, 2, 8, 0)],
+    special=_offsets,
+    library="grouped_linear",
+)
+def grouped_matmul(x, weight, offsets):
+    return np.concatenate([x[offsets[e] : offsets[e + 1]] @ weight[e].T for e in range(len(weight))])
 
 
-def _targets(rng, M, V):
-    targets = np.where(np.arange(M) % 7 == 3, -100, rng.integers(0, V, M))
-    targets[:1] = V - 1
-    return {"logits": 3 * rng.standard_normal((M, V)), "targets": targets}
+def _targets(rng, M, N):
+    target = np.where(np.arange(M) % 7 == 3, -100, rng.integers(0, N, M))
+    target[:1] = N - 1
+    return {"logits": 3 * rng.standard_normal((M, N)), "target": target}
 
 
-@example("M V", *ROWS[:-1], special=_targets)
-def cross_entropy(logits, targets):
-    chances = _softmax(logits)[np.arange(len(targets)), np.maximum(targets, 0)]
-    return np.where(targets >= 0, -np.log(chances), 0)
+@example("M N", *ROWS[:-1], special=_targets, library="cross_entropy")
+def cross_entropy(logits, target, ignore_index):
+    chances = _softmax(logits)[np.arange(len(target)), np.maximum(target, 0)]
+    return np.where(target != ignore_index, -np.log(chances), 0), np.log(np.exp(logits).sum(-1))
 
 
-@example("M N", *ROWS)
-def rmsnorm_backward(dy, x, w, eps):
+@example("M N", *ROWS, library="norm_backward", fixed={"dtotal": None})
+def rmsnorm_backward(dy, x, weight, eps):
     inverse = _rms_inverse(x, eps)
-    unit, scaled = x * inverse, dy * w
+    unit, scaled = x * inverse, dy * weight
     dx = inverse * (scaled - unit * (scaled * unit).sum(-1, keepdims=True) / x.shape[-1])
-    return dx, (dy * unit).sum(0)
+    return dx, (dy * unit).sum(0), dy.sum(0)

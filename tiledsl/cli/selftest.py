@@ -1,4 +1,4 @@
-"""`tiledsl doctor --selftest`: runs every example and probe on one device, and writes one report."""
+"""`tiledsl doctor --selftest`: runs examples, library kernels and probes on one device, and writes one report."""
 
 from __future__ import annotations
 
@@ -22,6 +22,22 @@ REPORT_VERSION = 1
 _TIME_LIMIT_S = 1800
 # Each example's docstring shows how to run each of its kernels.
 _COMMAND = re.compile(r"^\s*tiledsl run examples/(\S+)(.*)$", re.MULTILINE)
+# These do what no example does: gathers, scatters, strided pairs, int8, bounds from data and several task loops.
+_LIBRARY_RUNS = (
+    "activate --shape N=2565 --arg activation=gelu",
+    "add_rms_norm_quant --shape M=5,N=513",
+    "append_kv --shape B=9,P=4,S=16,G=2,D=80,E=80",
+    "cross_entropy --shape M=5,N=1500",
+    "embedding --shape M=21,V=50,N=130",
+    "gated --shape M=5,N=257",
+    "grouped_linear --shape M=100,E=4,N=50,K=72",
+    "layer_norm --shape M=5,N=513",
+    "linear_w8a8 --shape M=70,N=90,K=80",
+    "norm_backward --shape M=21,N=257",
+    "paged_attention --shape B=3,G=2,R=3,P=7,S=48,W=4,D=64,E=64",
+    "rope --shape M=5,H=3,D=40",
+    "rope --shape M=5,H=3,D=40 --arg interleaved=True",
+)
 
 Result = dict[str, Any]
 
@@ -33,11 +49,14 @@ def examples_folder() -> Path:
 
 
 def example_commands() -> Iterator[tuple[str, list[str]]]:
-    """The name of each example run, and its arguments for `tiledsl run`."""
+    """The name of each run of an example or a library kernel, and its arguments for `tiledsl run`."""
     folder = examples_folder()
     for path in sorted(folder.glob("*.py")):
         for target, options in _COMMAND.findall(read_text(path)):
             yield target, [str(folder / target), *shlex.split(options)]
+    for line in _LIBRARY_RUNS:
+        name, *arguments = f"tiledsl.ops:{line}".split()
+        yield " ".join([name, *arguments[3:]]), [name, *arguments]
 
 
 def run_selftest(device: Device, only: str, environment: Result, file: Path) -> Result:
