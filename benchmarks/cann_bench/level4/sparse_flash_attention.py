@@ -2,7 +2,6 @@ import math
 
 import tiledsl as td
 from tiledsl import In, Out, f32, i32
-from tiledsl.ops.online_softmax import finish, merged, start
 
 T = td.dtype_var("T", td.f16, td.bf16)
 B, G, R, S, L, D, E, X = td.dims("B G R S L D E X")
@@ -15,20 +14,25 @@ def picked_attention(
     v: In[T, B, L, G, E],
     picks: In[i32, B, S, G, X],
     o: Out[T, B, S, G * R, E],
+    scores: td.Scratch[f32, B, S, G * R, X],
+    weights: td.Scratch[T, B, S, G * R, X],
     scale: f32,
     causal: bool,
 ):
-    """The picks of a query must differ."""
-    d, e = td.whole(D), td.whole(E)
+    """The picks of a query must differ. They are few, so all scores are kept, and no wide sum is ever rescaled."""
+    d, x = td.whole(D), td.whole(X)
+    for b, g, i, r, j in td.tasks(td.each(B), td.each(G), td.each(S), R, X):
+        scores[b, i, g * R + r, j] = td.dot(q[b, i, g * R + r, d], k[b, picks[b, i, g, j], g, d], over=d)
     for b, g, i, r in td.tasks(td.each(B), td.each(G), td.each(S), R):
-        state = start(r, e)
+        s = scores[b, i, g * R + r, x] * scale
+        s = td.where(picks[b, i, g, x] <= i + L - S, s, -math.inf) if causal else s
+        p = td.exp(s - td.maximum(td.max(s, x), td.LOWEST))
+        weights[b, i, g * R + r, x] = (p / td.maximum(td.sum(p, x), 1)).to(T)
+    for b, g, i, r, e in td.tasks(td.each(B), td.each(G), td.each(S), R, E):
+        acc = td.zeros(f32, r, e)
         for j in td.steps(X):
-            rows = picks[b, i, g, j]
-            scores = td.dot(q[b, i, g * R + r, d], k[b, rows, g, d], over=d) * scale
-            state = merged(
-                state, td.where(rows <= i + L - S, scores, -math.inf) if causal else scores, v[b, rows, g, e], j
-            )
-        o[b, i, g * R + r, e] = finish(state).to(T)
+            acc += td.dot(weights[b, i, g * R + r, j], v[b, picks[b, i, g, j], g, e], over=j)
+        o[b, i, g * R + r, e] = acc.to(T)
 
 
 def sparse_flash_attention(query, key, value, sparseIndices, scaleValue, inputLayout="BSND", is_causal=False):
