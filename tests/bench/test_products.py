@@ -95,8 +95,9 @@ def test_mla_prolog():
         )
         return *queries, functional.rms_norm(kv, (32,), gamma_kv, 1e-5), turned(key, sin, cos)
 
-    weights = half(70, 48), half(48, 80), half(2, 24, 32), half(70, 48), half(48), half(32)
-    check(cann_bench.mla_prolog, reference, half(2, 3, 70), *weights, half(2, 3, 16), half(2, 3, 16), n_heads=2)
+    weights = half(530, 48), half(48, 80), half(2, 24, 32), half(530, 48), half(48), half(32)
+    tensors = half(2, 3, 530), *weights, half(2, 3, 16), half(2, 3, 16)
+    check(cann_bench.mla_prolog, reference, *(each.bfloat16() for each in tensors), n_heads=2)
 
 
 @pytest.mark.parametrize(("name", "options"), [("gru", {"bidirectional": True}), ("lstm", {"proj_size": 8})])

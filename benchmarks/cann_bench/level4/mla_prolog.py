@@ -3,20 +3,22 @@ from tiledsl import In, Out, f32
 
 from ._precision import parts
 
-T = td.dtype_var("T", td.bf16, td.f16)
+T = td.bf16
 M, K, Q, H, D, R, C = td.dims("M K Q H D R C")
-PARTS = 3
+PARTS, RUN = 3, 512  # a long sum in f32 loses the results near zero, so it is made in runs
+RUNS = (K + RUN - 1) // RUN
 
 
-def product(x, w, m, n, depth):
-    acc = td.zeros(f32, m, n)
-    for k in td.steps(depth):
-        acc += td.dot(x[m, k], w[k, n], over=k)
-    return acc
+def project(x, w, partial, width):
+    for s, m, n in td.tasks(td.each(RUNS), M, width):
+        acc = td.zeros(f32, m, n)
+        for k in td.steps(K, start=s * RUN, stop=(s + 1) * RUN):
+            acc += td.dot(x[m, k], w[k, n], over=k)
+        partial[s, m, n] = acc
 
 
-def normed(v, gamma, n, size, eps):
-    return v * td.rsqrt(td.sum(v * v, n) / size + eps) * gamma[n]
+def inverse_rms(v, n, size, eps):
+    return td.rsqrt(td.sum(v * v, n) / size + eps)
 
 
 @td.kernel
@@ -34,9 +36,11 @@ def prolog(
     query_rope: Out[T, *M, H, 2 * R],
     kv: Out[T, *M, C],
     key_rope: Out[T, *M, 2 * R],
-    raw_q: td.Scratch[f32, M, Q],
-    raw_kv: td.Scratch[f32, M, C + 2 * R],
+    raw_q: td.Scratch[f32, RUNS, M, Q],
+    raw_kv: td.Scratch[f32, RUNS, M, C + 2 * R],
     latent: td.Scratch[T, PARTS, M, Q],
+    inverse: td.Scratch[f32, M],
+    heads: td.Scratch[f32, M, H * (D + 2 * R)],
     eps_q: f32,
     eps_kv: f32,
 ):
@@ -45,24 +49,29 @@ def prolog(
     def turned(a, b, m):
         return (a * cos[m, r] - b * sin[m, r]).to(T), (b * cos[m, r + R] + a * sin[m, r + R]).to(T)
 
-    for m, n in td.tasks(M, Q):
-        raw_q[m, n] = product(x, w_dq, m, n, K)
-    for m, n in td.tasks(M, C + 2 * R):
-        raw_kv[m, n] = product(x, w_dkv, m, n, K)
+    project(x, w_dq, raw_q, Q)
+    project(x, w_dkv, raw_kv, C + 2 * R)
     for m in td.tasks(M):
-        for at, part in enumerate(parts(normed(raw_q[m, q], gamma_q, q, Q, eps_q), T, PARTS)):
+        u, v, a, b = (td.zeros(f32, m, n) for n in (q, c, r, r))
+        for s in td.steps(td.each(RUNS)):
+            u, v = u + raw_q[s, m, q], v + raw_kv[s, m, c]
+            a, b = a + raw_kv[s, m, C + r], b + raw_kv[s, m, C + R + r]
+        for at, part in enumerate(parts(u * gamma_q[q], T, PARTS)[::-1]):
             latent[at, m, q] = part
-        kv[m, c] = normed(raw_kv[m, c], gamma_kv, c, C, eps_kv).to(T)
-        key_rope[m, r], key_rope[m, r + R] = turned(raw_kv[m, C + r], raw_kv[m, C + R + r], m)
+        inverse[m] = inverse_rms(u, q, Q, eps_q)
+        kv[m, c] = (v * inverse_rms(v, c, C, eps_kv) * gamma_kv[c]).to(T)
+        key_rope[m, r], key_rope[m, r + R] = turned(a, b, m)
+    for m, n in td.tasks(M, H * (D + 2 * R)):
+        acc = td.zeros(f32, m, n)
+        for k in td.steps(Q):  # scaling each step's product keeps its sum short, and the least part comes first
+            acc += sum(td.dot(latent[at, m, k], w_uq[k, n], over=k) for at in range(PARTS)) * inverse[m]
+        heads[m, n] = acc
     for h, m in td.tasks(td.each(H), M):
-        plain, a, b, first = td.zeros(f32, m, d), td.zeros(f32, m, r), td.zeros(f32, m, r), h * (D + 2 * R)
-        for k in td.steps(Q):
-            for x_part in (latent[at, m, k] for at in range(PARTS)):
-                plain += td.dot(x_part, w_uq[k, first + d], over=k)
-                a += td.dot(x_part, w_uq[k, first + D + r], over=k)
-                b += td.dot(x_part, w_uq[k, first + D + R + r], over=k)
-        query_rope[m, h, r], query_rope[m, h, r + R] = turned(a, b, m)
-        query[m, h, c] = sum(td.dot(part, w_uk[h, d, c], over=d) for part in parts(plain, T, PARTS)).to(T)
+        first = h * (D + 2 * R)
+        query_rope[m, h, r], query_rope[m, h, r + R] = turned(heads[m, first + D + r], heads[m, first + D + R + r], m)
+        plain = parts(heads[m, first + d], T, PARTS)[::-1]
+        for n in td.steps(C):
+            query[m, h, n] = sum(td.dot(part, w_uk[h, d, n], over=d) for part in plain).to(T)
 
 
 def mla_prolog(
