@@ -202,7 +202,7 @@ def test_dims_are_solved_from_expressions():
     assert signature.solve_dims({"a": (19, 6), "b": (3, 2)}, {"Z": 0}) == {"N": 9, "K": 3, "M": 2, "Z": 0}
     for shapes, message in [
         ({"a": (18, 6)}, r"dim 0 of a is 18, which is not N \* 2 \+ 1 for any whole N"),
-        ({"a": (19, 6), "b": (3, 3)}, r"dim 1 of b is 3, but must be floordiv\(N, 4\), with N = 9 from a"),
+        ({"a": (19, 6), "b": (3, 3)}, r"dim 1 of b is 3, but must be N // 4, with N = 9 from a"),
         ({"a": (19,)}, "must have rank 2"),
         ({"a": (19, 6), "b": (3, 2)}, "nothing fixes the dim Z of snippet\nfix: pass c"),
     ]:

@@ -14,7 +14,7 @@ import numpy as np
 
 from tiledsl.dtypes import HOLDERS, DType, f32, i32, i64, u8
 from tiledsl.errors import InputError, KernelError, Span
-from tiledsl.ir.expr import Expr, const
+from tiledsl.ir.expr import Atom, Expr, const
 from tiledsl.ir.tile import Argument, Kernel, Role
 from tiledsl.language.source import file_lines
 from tiledsl.language.symbols import Cards, ConstType, DTypeVar, Extreme, Starred, TensorType, as_number, dim_expr
@@ -64,7 +64,7 @@ class TensorParam:
             return (), (), ()
         end = self.star + len(shape) - len(self.shape) + 1
         if end < self.star:
-            declared = ", ".join("*" * (at == self.star) + str(size) for at, size in enumerate(self.shape))
+            declared = ", ".join("*" * (at == self.star) + _written(size) for at, size in enumerate(self.shape))
             cause = f"{self.name} has the shape {list(shape)}, but must have rank {len(self.shape) - 1} or more"
             raise InputError(cause, f"reshape it to [{declared}]")
         return tuple(shape[: self.star]), tuple(shape[self.star : end]), tuple(shape[end:])
@@ -82,7 +82,9 @@ class TensorParam:
     def shape_in(self, dims: Mapping[str, int]) -> tuple[int, ...]:
         shape = tuple(size.evaluate(dims) for size in self.shape)
         if any(size < 0 for size in shape):
-            raise InputError(f"{self.name} would have the shape {list(shape)}", f"keep {list(self.shape)} at 0 or more")
+            raise InputError(
+                f"{self.name} would have the shape {list(shape)}", f"keep {_listed(self.shape)} at 0 or more"
+            )
         if self.pairs and (count := self.pairs.evaluate(dims)) % 2:
             cause = f"the last dim of {self.name} is {count}, but two elements of {self.packs} share each byte"
             raise InputError(cause, f"pad {self.pairs} to an even size")
@@ -203,9 +205,9 @@ class Signature:
                     for name in sorted(size.symbols())
                 ]
                 raise InputError(
-                    f"{_found(tensor, position, actual)}, but must be {size}"
+                    f"{_found(tensor, position, actual)}, but must be {_written(size)}"
                     + (f", with {', '.join(reasons)}" if reasons else ""),
-                    f"give {tensor.name} the shape {list(tensor.shape)}",
+                    f"give {tensor.name} the shape {_listed(tensor.shape)}",
                 )
         for name in self.dims:
             if name not in solved:
@@ -221,7 +223,7 @@ class Signature:
                 raise InputError(
                     f"{tensor.name} has the shape {list(shape)}, of rank {len(shape)}, but must have rank "
                     f"{len(tensor.shape)}",
-                    f"reshape it to {list(tensor.shape)}",
+                    f"reshape it to {_listed(tensor.shape)}",
                 )
             counts = tensor.counted(shape)
             equations += [(tensor, at, size, int(counts[at])) for at, size in enumerate(tensor.elements)]
@@ -239,6 +241,23 @@ class Signature:
 
 
 _Equation = tuple[TensorParam, int, Expr, int]
+_SIGNS = {"mul": "*", "floordiv": "//", "mod": "%"}
+
+
+def _written(size: Expr) -> str:
+    """A size with the operators of an annotation."""
+
+    def term(atom: Atom) -> str:
+        if isinstance(atom, str) or atom.op not in _SIGNS:
+            return str(atom)
+        left, right = (str(each) if each.name or not each.terms else f"({_written(each)})" for each in atom.args)
+        return f"{left} {_SIGNS[atom.op]} {right}" if size.call else f"({left} {_SIGNS[atom.op]} {right})"
+
+    return size.render(term)
+
+
+def _listed(shape: Sequence[Expr]) -> str:
+    return f"[{', '.join(map(_written, shape))}]"
 
 
 def _found(tensor: TensorParam, position: int, actual: int) -> str:
@@ -258,8 +277,8 @@ def _solve_one(equations: list[_Equation], solved: Mapping[str, int]) -> tuple[s
                 value, remainder = divmod(actual - rest.const, factor)
                 if remainder or value < 0:
                     raise InputError(
-                        f"{_found(tensor, position, actual)}, which is not {size} for any whole {name}",
-                        f"give {tensor.name} the shape {list(tensor.shape)}",
+                        f"{_found(tensor, position, actual)}, which is not {_written(size)} for any whole {name}",
+                        f"give {tensor.name} the shape {_listed(tensor.shape)}",
                     )
                 return name, value, tensor.name
             case _:

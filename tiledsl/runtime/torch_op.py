@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import json
 import math
 import re
@@ -74,12 +75,16 @@ def _define(
     def run(*tensors: Any, **scalars: Any) -> Any:
         results = call(**dict(zip(names, tensors, strict=False)), **scalars)
         outputs = zip(written, [results] if len(written) == 1 else results, strict=True)
-        return _packed([output for tensor, output in outputs if tensor in returned])
+        # A reshaped output is a view, and autograd lets nobody change in place a view that an op made.
+        return _packed(
+            [each.detach() if tensor.is_reshaped else each for tensor, each in outputs if tensor in returned]
+        )
 
     def describe(*tensors: Any, **keywords: Any) -> Any:
         if is_dry(RECORDERS.get()) and torch._guards.TracingContext.try_get() is None:  # a trace is not a call
             return run(*tensors, **keywords)
         given = {key: value for key, value in zip(names, tensors, strict=False) if value is not None}
+        _refuse_mixed_devices(given)
         present = [tensor for tensor in signature.tensors if tensor.name in given or not tensor.optional]
         used = tuple(each for each in signature.dtype_vars if any(tensor.dtype == each for tensor in present))
         chosen = replace(signature, dtype_vars=used).solve_dtypes(
@@ -105,6 +110,14 @@ def _define(
     op = torch.library.custom_op(name, run, mutates_args=changed, schema=schema)
     op.register_fake(describe)
     return op
+
+
+def _refuse_mixed_devices(given: Mapping[str, Any]) -> None:
+    """One meta tensor is enough for torch to skip the kernel, and a real output would then hold garbage."""
+    for (other, before), (name, tensor) in itertools.pairwise(given.items()):
+        if tensor.device != before.device:
+            cause = f"{name} is on {tensor.device}, but {other} is on {before.device}"
+            raise InputError(cause, "put all tensors on one device")
 
 
 def _packed(outputs: list[Any]) -> Any:
