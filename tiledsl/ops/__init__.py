@@ -7,7 +7,8 @@ from tiledsl.ops import distributed as _distributed
 from tiledsl.ops import functional as _functional
 from tiledsl.ops.distributed import *  # noqa: F403
 from tiledsl.ops.functional import *  # noqa: F403
+from tiledsl.ops.options import set_options
 
-__all__: list[str] = []
+__all__ = ["set_options"]
 __all__ += _functional.__all__
 __all__ += _distributed.__all__

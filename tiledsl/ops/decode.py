@@ -71,14 +71,14 @@ def sparse_attention(
     o: Out[T, B, G * R, E],
     scale: f32 = 0.125,
 ):
-    """Each query attends to the rows of k and v that its indices name. A negative index names none."""
+    """Each query attends to the rows of k and v that its indices name. An index outside them names none."""
     d, e = td.whole(D), td.whole(E)
     for b, g, r in td.tasks(td.each(B), td.each(G), R):
         state = start(r, e)
         for j in td.steps(X):
             rows = indices[b, g, j]
             scores = td.dot(q[b, g * R + r, d], k[rows, g, d], over=d) * scale
-            state = merged(state, td.where(rows >= 0, scores, -float("inf")), v[rows, g, e], j)
+            state = merged(state, td.where((rows >= 0) & (rows < L), scores, -float("inf")), v[rows, g, e], j)
         o[b, g * R + r, e] = finish(state).to(T)
 
 

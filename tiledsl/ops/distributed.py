@@ -6,27 +6,20 @@ front, which counts cards, and the emulator plays them all. These functions have
 
 from __future__ import annotations
 
-import functools
-import sys
 from typing import Any
 
 from tiledsl.errors import InputError
 from tiledsl.kernel import Kernel
 from tiledsl.ops import collectives
-from tiledsl.ops.custom_op import Tensor
+from tiledsl.ops.custom_op import Tensor, refuse_gradients
+from tiledsl.ops.options import configured
 
 __all__ = ["all_gather_matmul", "matmul_all_reduce", "matmul_reduce_scatter", "moe_combine", "moe_dispatch"]
 
 
-@functools.cache
-def _in_group(kernel: Kernel, group: Any) -> Kernel:
-    return kernel.options(group=group)
-
-
 def _call(kernel: Kernel, group: Any, *tensors: Tensor, **dims: int) -> Tensor:
-    if any(getattr(each, "requires_grad", False) for each in tensors) and sys.modules["torch"].is_grad_enabled():
-        raise InputError(f"{kernel.name} has no gradient", "pass its tensors detached, or use torch.no_grad()")
-    return (kernel if group is None else _in_group(kernel, group))(*tensors, **dims)
+    refuse_gradients(kernel, *tensors)
+    return configured(kernel, "", group)(*tensors, **dims)
 
 
 def all_gather_matmul(x: Tensor, weight: Tensor, group: Any = None) -> Tensor:

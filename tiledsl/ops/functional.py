@@ -8,7 +8,7 @@ from typing import Any, Literal
 from tiledsl.errors import InputError
 from tiledsl.ir.reductions import MOST_RANKS
 from tiledsl.ops import operators
-from tiledsl.ops.custom_op import Tensor, empty
+from tiledsl.ops.custom_op import Tensor, empty, shape_of
 
 __all__ = [
     "adamw",
@@ -153,13 +153,15 @@ def softmax(x: Tensor) -> Tensor:
 def cross_entropy(
     logits: Tensor, target: Tensor, ignore_index: int = -100, reduction: Literal["mean", "sum", "none"] = "mean"
 ) -> Tensor:
-    """The float32 loss of `logits`, `[*rows, classes]`, for the classes in `target`. A class that is none gives NaN.
+    """The float32 loss of `logits`, `[*rows, classes]`, for the classes in `target`, `[*rows]`.
+
+    Unlike torch, it has the classes last at any rank. A class outside the row gives NaN, in the gradient too.
 
     >>> cross_entropy(np.zeros((2, 4), np.float32), np.int64([3, -100])).round(3)
     np.float32(1.386)
     """
     _check_choice("reduction", reduction, ("mean", "sum", "none"))
-    loss, _ = operators.cross_entropy(logits=logits, target=target, ignore_index=ignore_index)
+    loss, *_ = operators.cross_entropy(logits=logits, target=target, ignore_index=ignore_index)
     if reduction == "none":
         return loss
     return operators.total_loss(loss=loss, target=target, ignore_index=ignore_index, mean=reduction == "mean")[0]
@@ -182,7 +184,7 @@ def linear_w8a8(
     >>> linear_w8a8(np.int8([[1, 2]]), np.int8([[3, 4]]), np.float32([2]), np.float32([0.5]), out_dtype=np.float16)
     array([[11.]], dtype=float16)
     """
-    y = empty(x, (*x.shape[:-1], *weight.shape[:1]), out_dtype)
+    y = empty(x, (*shape_of("x", x)[:-1], *shape_of("weight", weight)[:1]), out_dtype)
     operators.linear_w8a8(x=x, weight=weight, x_scale=x_scale, weight_scale=weight_scale, bias=bias, y=y)
     return y
 
@@ -204,7 +206,7 @@ def linear_w4a16(x: Tensor, weight: Tensor, weight_scale: Tensor, bias: Tensor |
     >>> linear_w4a16(np.float16([[1, 10]]), np.uint8([[0xF3]]), np.float16([[2]]))
     array([[-14.]], dtype=float16)
     """
-    width, groups = x.shape[-1], weight_scale.shape[-1]
+    width, groups = _width("x", x), math.prod(shape_of("weight_scale", weight_scale)[1:2])
     if not groups or width % groups:
         raise InputError(f"weight_scale has {groups} groups for rows of {width}", "give a number that divides the row")
     return operators.linear_w4a16(x=x, weight=weight, weight_scale=weight_scale, bias=bias, group=width // groups or 1)
@@ -239,7 +241,7 @@ def moe_gate(
     (array([[0.75, 0.25]], dtype=float32), array([[2, 1]], dtype=int32))
     """
     _check_choice("scoring", scoring, ("softmax", "sigmoid"))
-    experts, top_groups = math.prod(logits.shape[-1:]), groups if top_groups is None else top_groups
+    experts, top_groups = _width("logits", logits), groups if top_groups is None else top_groups
     least = 2 if bias is not None and top_groups < groups else 1
     if not 1 <= top_groups <= groups <= experts // least or experts % groups:
         cause = (
@@ -326,7 +328,7 @@ def paged_attention(
 ) -> Tensor:
     """Attention for `query`, `[batch, heads, dim]`, over caches of `[pages, page size, heads, dim]`.
 
-    Sequence `b` has `lengths[b]` tokens, in the pages that `table[b]` lists.
+    Sequence `b` has `lengths[b]` tokens, in the pages that `table[b]` lists. A page outside the caches reads as zeros.
 
     >>> cache = np.float16([2, 4, 6, 8]).reshape(2, 2, 1, 1)
     >>> paged_attention(np.zeros((1, 1, 1), np.float16), cache, cache, np.int32([[1, 0]]), np.int32([2])).ravel()
@@ -360,7 +362,7 @@ def mla_attention(
 def sparse_attention(query: Tensor, key: Tensor, value: Tensor, indices: Tensor, scale: float | None = None) -> Tensor:
     """Attention for `query`, `[queries, heads, dim]`, over chosen rows of `key` and `value`, `[rows, heads, dim]`.
 
-    `indices` is `[queries, key heads, picks]`, and a negative one picks nothing.
+    `indices` is `[queries, key heads, picks]`, and one that is negative or past the rows picks nothing.
 
     >>> rows = np.float16([2, 4, 8]).reshape(3, 1, 1)
     >>> sparse_attention(np.zeros((1, 1, 1), np.float16), rows, rows, np.int32([[[2, 0, -1]]])).ravel()
@@ -400,7 +402,7 @@ def gated_delta_rule(
     >>> gated_delta_rule(ones, ones, 4 * ones, gate=0 * half, beta=half)[0].ravel()
     array([2., 3.], dtype=float16)
     """
-    rule = operators.gated_delta_step if query.shape[1] == 1 else operators.gated_delta_rule
+    rule = operators.gated_delta_step if math.prod(shape_of("query", query)[1:2]) == 1 else operators.gated_delta_rule
     o, last = rule(q=query, k=key, v=value, gate=gate, beta=beta, first=state, scale=_scale(scale, query))
     return o, last
 
@@ -423,7 +425,7 @@ def sample(logits: Tensor, seed: int, temperature: float = 1.0, top_k: int | Non
     >>> sample(np.float32([[0, 3, 1], [2, 0, 1]]), seed=7, top_p=0.5)
     array([1, 0])
     """
-    vocabulary = math.prod(logits.shape[-1:])
+    vocabulary = _width("logits", logits)
     if not (0 <= temperature < math.inf and 0 < top_p <= 1):
         cause = f"temperature is {temperature} and top_p is {top_p}"
         raise InputError(cause, "use a finite temperature of 0 or more, and a top_p in (0, 1]")
@@ -473,8 +475,12 @@ def _gelu(approximate: str) -> str:
     return "gelu_tanh" if approximate == "tanh" else "gelu"
 
 
+def _width(name: str, tensor: Tensor) -> int:
+    return math.prod(shape_of(name, tensor)[-1:])
+
+
 def _scale(scale: float | None, query: Tensor) -> float:
-    return float(max(query.shape[-1], 1) ** -0.5) if scale is None else scale
+    return float(max(_width("query", query), 1) ** -0.5) if scale is None else scale
 
 
 def _check_choice(name: str, value: str, choices: tuple[str, ...]) -> None:

@@ -18,7 +18,7 @@ from tiledsl.ops import (
     rotary,
     sampling,
 )
-from tiledsl.ops.custom_op import Operator, Tensor
+from tiledsl.ops.custom_op import Gradient, Operator, Tensor
 
 _Gradients = dict[str, Tensor]
 
@@ -34,31 +34,32 @@ def _add_norm(call: Any, dy: Tensor, dtotal: Tensor) -> _Gradients:
 
 
 norm_backward = Operator(norms.norm_backward)
-rms_norm = Operator(norms.rms_norm, _norm, "x weight")
-layer_norm = Operator(norms.layer_norm, lambda call, dy: _norm(call, dy, centred=True), "x weight")
-add_rms_norm = Operator(norms.add_rms_norm, _add_norm, "total weight")
-add_rms_norm_quant = Operator(norms.add_rms_norm_quant)
-dynamic_quant = Operator(norms.dynamic_quant)
+rms_norm = Operator(norms.rms_norm, _norm, "x weight", batch="M")
+layer_norm = Operator(norms.layer_norm, lambda call, dy: _norm(call, dy, centred=True), "x weight", batch="M")
+add_rms_norm = Operator(norms.add_rms_norm, _add_norm, "total weight", batch="M")
+add_rms_norm_quant = Operator(norms.add_rms_norm_quant, batch="M")
+dynamic_quant = Operator(norms.dynamic_quant, batch="M")
+
+
+def _activation(backward: Operator) -> Gradient:
+    return lambda call, dy: {"x": backward(dy=dy, x=call.x, activation=call.activation)}
+
 
 activate_backward = Operator(activations.activate_backward)
 gated_backward = Operator(activations.gated_backward)
-activate = Operator(
-    activations.activate, lambda call, dy: {"x": activate_backward(dy=dy, x=call.x, activation=call.activation)}, "x"
-)
-gated = Operator(
-    activations.gated, lambda call, dy: {"x": gated_backward(dy=dy, x=call.x, activation=call.activation)}, "x"
-)
+activate = Operator(activations.activate, _activation(activate_backward), "x", batch="N")
+gated = Operator(activations.gated, _activation(gated_backward), "x", batch="M")
 
 
 def _rope(call: Any, dy: Tensor) -> _Gradients:
     return {"x": rope(x=dy, cos=call.cos, sin=call.sin, interleaved=call.interleaved, inverse=not call.inverse)}
 
 
-rope = Operator(rotary.rope, _rope, "cos sin")
+rope = Operator(rotary.rope, _rope, "cos sin", batch="M")
 
 
-def _cross_entropy(call: Any, dloss: Tensor, dlse: Tensor) -> _Gradients:
-    saved = {"logits": call.logits, "target": call.target, "lse": call.lse}
+def _cross_entropy(call: Any, dloss: Tensor, *unused: Tensor) -> _Gradients:
+    saved = {"logits": call.logits, "target": call.target, "peak": call.peak, "rest": call.rest}
     return {"logits": cross_entropy_backward(dloss=dloss, **saved, ignore_index=call.ignore_index)}
 
 
@@ -69,8 +70,8 @@ def _total_loss(call: Any, dtotal: Tensor, dshare: Tensor) -> _Gradients:
 softmax_backward = Operator(probabilities.softmax_backward)
 cross_entropy_backward = Operator(probabilities.cross_entropy_backward)
 total_loss_backward = Operator(probabilities.total_loss_backward)
-softmax = Operator(probabilities.softmax, lambda call, dy: {"x": softmax_backward(dy=dy, y=call.y)}, "y")
-cross_entropy = Operator(probabilities.cross_entropy, _cross_entropy, "logits target lse")
+softmax = Operator(probabilities.softmax, lambda call, dy: {"x": softmax_backward(dy=dy, y=call.y)}, "y", batch="M")
+cross_entropy = Operator(probabilities.cross_entropy, _cross_entropy, "logits target peak rest", batch="M")
 total_loss = Operator(probabilities.total_loss, _total_loss, "loss share")
 
 
@@ -86,11 +87,11 @@ def _linear(call: Any, dy: Tensor) -> _Gradients:
 linear_backward_input = Operator(projections.linear_backward_input)
 linear_backward_weight = Operator(projections.linear_backward_weight)
 linear_backward_bias = Operator(projections.linear_backward_bias)
-linear = Operator(projections.linear, _linear, "x weight")
-linear_w8a8 = Operator(projections.linear_w8a8)
-linear_w8a16 = Operator(projections.linear_w8a16)
-linear_w4a16 = Operator(projections.linear_w4a16)
-grouped_linear = Operator(projections.grouped_linear)
+linear = Operator(projections.linear, _linear, "x weight", batch="M")
+linear_w8a8 = Operator(projections.linear_w8a8, batch="M")
+linear_w8a16 = Operator(projections.linear_w8a16, batch="M")
+linear_w4a16 = Operator(projections.linear_w4a16, batch="M")
+grouped_linear = Operator(projections.grouped_linear, batch="M")
 
 
 def _attention(call: Any, do: Tensor, dlse: Tensor) -> _Gradients:
@@ -99,21 +100,21 @@ def _attention(call: Any, do: Tensor, dlse: Tensor) -> _Gradients:
 
 
 attention_backward = Operator(prefill.attention_backward)
-attention = Operator(prefill.attention, _attention, "q k v o lse")
-packed_attention = Operator(prefill.packed_attention)
-paged_attention = Operator(decode.paged_attention)
-mla_attention = Operator(decode.mla_attention)
-sparse_attention = Operator(decode.sparse_attention)
+attention = Operator(prefill.attention, _attention, "q k v o lse", batch="B,S,L")
+packed_attention = Operator(prefill.packed_attention, batch="B,S,L")
+paged_attention = Operator(decode.paged_attention, batch="B,P,W")
+mla_attention = Operator(decode.mla_attention, batch="B,P,W")
+sparse_attention = Operator(decode.sparse_attention, batch="B,L")
 append_kv = Operator(decode.append_kv)
-gated_delta_rule = Operator(recurrent.gated_delta_rule)
-gated_delta_step = Operator(recurrent.gated_delta_step)
+gated_delta_rule = Operator(recurrent.gated_delta_rule, batch="B")
+gated_delta_step = Operator(recurrent.gated_delta_step, batch="B")
 
-moe_gate = Operator(experts.moe_gate)
+moe_gate = Operator(experts.moe_gate, batch="M")
 moe_route = Operator(experts.moe_route)
 moe_permute = Operator(experts.moe_permute)
-moe_unpermute = Operator(experts.moe_unpermute)
-sample = Operator(sampling.sample)
-sample_top_k = Operator(sampling.sample_top_k)
+moe_unpermute = Operator(experts.moe_unpermute, batch="M,R")
+sample = Operator(sampling.sample, batch="M")
+sample_top_k = Operator(sampling.sample_top_k, batch="M")
 
 
 def _embedding(call: Any, dy: Tensor) -> _Gradients:

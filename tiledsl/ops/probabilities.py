@@ -51,17 +51,25 @@ def softmax_backward(dy: In[T, *M, N], y: In[T, *M, N], dx: Out[T, *M, N]):
             dx[m, n] = (y[m, n] * (dy[m, n] - pull)).to(T)
 
 
+def if_a_class(target, value):
+    return td.where((target >= 0) & (target < N), value, float("nan"))
+
+
 @td.kernel
 def cross_entropy(
-    logits: In[T, *M, N], target: In[Index, *M], loss: Out[f32, *M], lse: Out[f32, *M], ignore_index: td.i32 = -100
+    logits: In[T, *M, N],
+    target: In[Index, *M],
+    loss: Out[f32, *M],
+    peak: Out[f32, *M],
+    rest: Out[f32, *M],
+    ignore_index: td.i32 = -100,
 ):
-    """lse = log(sum(exp(logits))); loss = lse - logits[target], or 0 where the target is ignored"""
+    """peak = max(logits); rest = log(sum(exp(logits - peak))); loss = rest + peak - logits[target], or 0 if ignored"""
     for m in td.tasks(M):
         top, den = normaliser(logits, m)
         picked = td.load(logits[m, target[m]], other=0)
-        valid = (target[m] >= 0) & (target[m] < N)
-        loss[m] = td.where(target[m] == ignore_index, 0, td.where(valid, td.log(den) + (top - picked), float("nan")))
-        lse[m] = td.log(den) + top
+        loss[m] = td.where(target[m] == ignore_index, 0, if_a_class(target[m], td.log(den) + (top - picked)))
+        peak[m], rest[m] = top, td.log(den)  # apart, since a large peak would round the rest away
 
 
 @cross_entropy.inputs
@@ -74,14 +82,15 @@ def cross_entropy_backward(
     dloss: In[f32, *M],
     logits: In[T, *M, N],
     target: In[Index, *M],
-    lse: In[f32, *M],
+    peak: In[f32, *M],
+    rest: In[f32, *M],
     dlogits: Out[T, *M, N],
     ignore_index: td.i32 = -100,
 ):
     """dlogits = (softmax(logits) - one_hot(target)) * dloss"""
     for m, n in td.tasks(M, N):
-        p = td.exp(logits[m, n] - lse[m])
-        grad = td.where(n.pos == target[m].to(td.i32), p - 1, p) * dloss[m]
+        p = td.exp(logits[m, n] - peak[m] - rest[m])
+        grad = td.where(n.pos == target[m].to(td.i32), p - 1, p) * if_a_class(target[m], dloss[m])
         dlogits[m, n] = td.where(target[m] == ignore_index, 0, grad).to(T)
 
 

@@ -82,12 +82,14 @@ def softmax_backward(dy, y):
 def cross_entropy(logits, target, ignore_index=-100):
     rows = logits.reshape(-1, logits.shape[-1])
     loss = functional.cross_entropy(rows, target.long().flatten(), ignore_index=ignore_index, reduction="none")
-    return loss.reshape(target.shape), logits.logsumexp(-1)
+    peak = logits.amax(-1)
+    return loss.reshape(target.shape), peak, (logits - peak[..., None]).logsumexp(-1)
 
 
-def cross_entropy_backward(dloss, logits, target, lse, ignore_index=-100):
+def cross_entropy_backward(dloss, logits, target, peak, rest, ignore_index=-100):
     hot = torch.arange(logits.shape[-1]) == target[..., None]
-    return ((logits - lse[..., None]).exp() - hot.int()) * (dloss * (target != ignore_index))[..., None]
+    p = (logits - peak[..., None] - rest[..., None]).exp()
+    return (p - hot.int()) * (dloss * (target != ignore_index))[..., None]
 
 
 def total_loss(loss, target, ignore_index=-100, mean=True):
@@ -188,7 +190,8 @@ def rand(seed, counter):
 def sample_top_k(logits, seed=0, temperature=1.0, top_p=1.0, top_k=50):
     uniform = rand(seed, torch.arange(logits.numel())).reshape(logits.shape).clamp(min=2**-25)
     order = ranked(logits, top_k)
-    x = logits.gather(-1, order) / temperature
+    x = logits.gather(-1, order).clamp(max=torch.finfo(logits.dtype).max)
+    x = (x - x[..., :1]) / temperature
     p = x.softmax(-1)
     noisy = x - (-uniform.gather(-1, order).log()).log()
     noisy = noisy.masked_fill((p.cumsum(-1) - p >= top_p) & (top_p < 1), -math.inf)
@@ -251,9 +254,9 @@ def mla_attention(q, q_rope, kv_cache, rope_cache, table, lengths, scale=0.125):
 
 
 def sparse_attention(q, k, v, indices, scale=0.125):
-    rows, heads = indices.long().clamp(min=0), torch.arange(k.shape[1])[:, None]
+    rows, heads = indices.long().clamp(0, len(k) - 1), torch.arange(k.shape[1])[:, None]
     scores = q.unflatten(1, (k.shape[1], -1)) @ k[rows, heads].transpose(-1, -2) * scale
-    return attend(scores.masked_fill(indices[:, :, None] < 0, -math.inf), v[rows, heads]).flatten(1, 2)
+    return attend(scores.masked_fill((indices != rows)[:, :, None], -math.inf), v[rows, heads]).flatten(1, 2)
 
 
 def append_kv(k, v, slots, k_cache, v_cache):

@@ -15,6 +15,11 @@ def noise(seed, row, token):
     return -td.log(-td.log(td.maximum(td.rand(seed, row * V + token), 2.0**-25)))
 
 
+def tempered(x, peak, temperature):
+    """At most 0. The logits that are infinite share all the probability."""
+    return (td.minimum(x.to(f32), f32.highest) - td.minimum(peak, f32.highest)) / temperature
+
+
 @td.kernel
 def sample_top_k(
     logits: In[T, *M, V],
@@ -30,7 +35,7 @@ def sample_top_k(
         best, at = td.full(f32, -math.inf, m, k), td.full(i32, -1, m, k)
         for v in td.steps(V):
             best, at = td.topk(logits[m, v].to(f32), v, into=k, prior=(best, at))
-        x = (best - td.max(best, k)) / temperature
+        x = tempered(best, td.max(best, k), temperature)
         p = td.exp(x)
         is_allowed = (td.cumsum(p, k) - p < top_p * td.sum(p, k)) | (top_p >= 1) | (k.pos == 0)
         winner = td.argmax(x + noise(seed, m.pos, at), k, where=is_allowed)
@@ -46,7 +51,7 @@ def ahead(logits, m, v, token):
 def draw(logits, m, peak, before, seed, temperature):
     top, token = td.full(f32, -math.inf), td.zeros(i32)
     for v in td.steps(V):
-        x = (logits[m, v] - peak) / temperature + noise(seed, m, v.pos)
+        x = tempered(logits[m, v], peak, temperature) + noise(seed, m, v.pos)
         x = td.where(ahead(logits, m, v, before), x, -math.inf)
         token = td.where(td.max(x, v) > top, td.argmax(x, v), token)
         top = td.maximum(top, td.max(x, v))
@@ -73,7 +78,7 @@ def sample(
             token = draw(logits, m, peak, token, seed, temperature)
             total, passed = td.zeros(f32), td.zeros(f32)
             for v in td.steps(V):
-                p = td.exp((logits[m, v] - peak) / temperature)
+                p = td.exp(tempered(logits[m, v], peak, temperature))
                 total += td.sum(p, v)
                 passed += td.sum(p, v, where=ahead(logits, m, v, token))
             if not passed >= top_p * total:
