@@ -20,7 +20,7 @@ from tiledsl.schedule import Schedule
 from tiledsl.schedule_text import suggestion
 
 from .measure.checking import Oracle
-from .multi_shape.shapes import collect, listed_entries, read_shapes
+from .multi_shape.shapes import given_shapes
 from .multi_shape.workload import WorkloadTuning, tune_workload
 from .report.result import Tuning
 from .search.loop import Progress
@@ -57,11 +57,7 @@ def autotune(
     else:
         if oracle.inputs:
             raise InputError("--inputs fixes the shape, so it cannot go with --shapes", "leave out one of them")
-        dims = signature_of(oracle.fn).dims
-        if isinstance(shapes, str | os.PathLike):
-            entries = read_shapes(shapes, dims, shape)
-        else:
-            entries = collect(listed_entries(shapes, dims, "shapes"), dims, shape, "shapes")
+        entries = given_shapes(shapes, signature_of(oracle.fn).dims, shape)
         problems = [(problem_at(entry.shape), entry) for entry in entries]
         result = tune_workload(problems, pinned, table, oracle, device, settings, progress)
     if output is not None:

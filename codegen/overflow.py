@@ -42,7 +42,6 @@ class Origins:
     """Says what buffers hold, in the user's names and lines."""
 
     def __init__(self, program: core.Program) -> None:
-        self._tensors = {tensor.name for tensor in program.tensors}
         self._spans: dict[str, Span] = {}  # of the line that first fills each buffer
         for stmt in reversed(core.walk(program.body)):
             if isinstance(stmt, registers.Function):
@@ -50,26 +49,32 @@ class Origins:
                 self._spans |= {each.pointer.buffer.name: span for each, span in stores if isinstance(each, _STORES)}
             elif isinstance(stmt, core.Work) and (span := getattr(stmt, "span", None)):
                 self._spans |= {written.name: span for written in stmt.writes}
+        code = " ".join(span.text.partition("#")[0] for span in set(self._spans.values()))
+        self._own = {*re.findall(r"(?<![\w.])\w+\b(?!\()", code), *(tensor.name for tensor in program.tensors)}
         self._has_several_files = len({span.file for span in self._spans.values()}) > 1
 
     def line(self, buffers: Iterable[core.Buffer]) -> Span | None:
         return next((self._spans[buffer.name] for buffer in buffers if buffer.name in self._spans), None)
 
-    def of(self, buffers: Iterable[core.Buffer]) -> str:
+    def name(self, buffer: core.Buffer) -> str:
         """A tensor or a variable goes by its name. Any name that the compiler made up gives way to a line."""
-        names: dict[str, None] = {}
-        spans: set[Span] = set()
-        for buffer in buffers:
-            name, span = buffer.label.partition(".")[0], self._spans.get(buffer.name)
-            variables = re.findall(r"(?<![\w.])\w+\b(?!\()", span.text.partition("#")[0]) if span else ()
-            if name in self._tensors or name in variables:
-                names[name] = None
-            elif span:
-                spans.add(span)
-            else:
-                names["working space"] = None
-        lines = [self._label(span) for span in sorted(spans, key=lambda span: (span.file, span.line))]
+        origin = self._origin(buffer)
+        return f"line {self._label(origin)}" if isinstance(origin, Span) else origin
+
+    def of(self, buffers: Iterable[core.Buffer]) -> str:
+        """Their names as one phrase, with the lines last."""
+        origins = dict.fromkeys(map(self._origin, buffers))
+        names = [each for each in origins if isinstance(each, str)]
+        spans = sorted((each for each in origins if isinstance(each, Span)), key=lambda span: (span.file, span.line))
+        lines = list(map(self._label, spans))
         return _listed([*names, *([f"the values of line{'s' * (len(lines) > 1)} {_listed(lines)}"] if lines else ())])
+
+    def _origin(self, buffer: core.Buffer) -> str | Span:
+        label = buffer.label.partition(".")[0]
+        for name in (label, re.sub(r"_\d+$", "", label)):  # a variable that is assigned again is numbered
+            if name in self._own:
+                return name
+        return self._spans.get(buffer.name, "working space")
 
     def _label(self, span: Span) -> str:
         return f"{os.path.basename(span.file)}:{span.line}" if self._has_several_files else str(span.line)

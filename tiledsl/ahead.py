@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,12 +13,14 @@ from rich import progress as rich
 from rich.console import Console
 
 from tiledsl import precompiled
+from tiledsl.autotune.multi_shape.shapes import given_shapes
+from tiledsl.chips import Chip
 from tiledsl.codegen.problem import Problem
 from tiledsl.covering import Variant, cover
 from tiledsl.definition import Definition, Options
 from tiledsl.errors import InputError
 from tiledsl.runtime.cache import cache_dir
-from tiledsl.runtime.device import Device
+from tiledsl.runtime.device import Device, build_device
 from tiledsl.runtime.executable import Executable
 
 _MOST_WORKERS = 256
@@ -33,6 +35,18 @@ class Job:
     options: Options
     problems: Sequence[Problem]
     device: Device
+
+    @staticmethod
+    def at(
+        definition: Definition,
+        options: Options,
+        shapes: object,
+        problem_at: Callable[[Chip, Mapping[str, int]], Problem],
+    ) -> Job:
+        """The job for a list or a file of shapes, with the one of most weight first."""
+        device = build_device(options.soc, options.device)
+        entries = sorted(given_shapes(shapes, definition.signature.dims, {}), key=lambda entry: -entry.weight)
+        return Job(definition, options, [problem_at(device.chip, entry.shape) for entry in entries], device)
 
 
 @dataclass(frozen=True, slots=True, repr=False)

@@ -10,17 +10,18 @@ import os
 import pkgutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack, cast, overload
+from typing import TYPE_CHECKING, Any, NoReturn, TypedDict, TypeVar, Unpack, cast, overload
 
-from tiledsl.chips import find_chip
+from tiledsl.chips import Chip, find_chip
+from tiledsl.codegen.forms import OUTPUT_FORMS, as_text
 from tiledsl.codegen.problem import Problem
 from tiledsl.definition import Definition, Options, default_dtypes, named_dims, named_dtypes
 from tiledsl.errors import InputError
 from tiledsl.language.symbols import DTypeVar
 from tiledsl.runtime.binding import bind
-from tiledsl.runtime.device import Soc, build_device, choose_device, parse_device, target_device
+from tiledsl.runtime.device import Soc, choose_device, parse_device, target_device
 from tiledsl.runtime.generic import Flattened, fixed_by
-from tiledsl.runtime.recorder import RECORDERS, Recorder, is_dry
+from tiledsl.runtime.recorder import RECORDERS, is_dry
 from tiledsl.runtime.tensors import HostTensors, copy_to_host, form_of, gather, gather_dry, has_values, untraced
 from tiledsl.schedule import Schedule
 
@@ -32,15 +33,13 @@ if TYPE_CHECKING:
     from tiledsl.codegen.emit.pypto_tensor import Module
     from tiledsl.codegen.explain import Explanation
     from tiledsl.codegen.gym import Export
-    from tiledsl.ir import core
-    from tiledsl.variants import Chosen, Plan, Variants
+    from tiledsl.variants import Plan, Variants
 
 Dims = Mapping[Any, int] | None
 Scalars = Mapping[str, Any] | None
 Shapes = str | os.PathLike[str] | Sequence[Mapping[Any, float]]
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 
-OUTPUT_FORMS = ("ascendc", "pypto", "pypto-tensor", "tile-ir", "core-ir", "passes")
 _LARGEST_DIM = 2**63 - 1
 
 
@@ -155,50 +154,29 @@ class Kernel:
             return self._call_generic(Kernel._run, given, scalars, kwargs)
         return self._run(given, scalars, self._named_dims(kwargs) if kwargs else None)
 
+    def __getitem__(self, grid: object) -> NoReturn:
+        """Refuses a launch in Triton's form, `kernel[grid](...)`."""
+        raise self._parameters.misuse("takes no grid, since its td.tasks loops say what runs in parallel")
+
+    __iter__ = None  # or Python would take anything with `__getitem__` for a sequence
+
     def _run(self, given: dict[str, Any], scalars: Mapping[str, float], dims: Mapping[str, int] | None) -> Any:
-        recorders = RECORDERS.get()
-        if self._options.group is not None:
-            return self._run_in_group(given, scalars, dims or {})
-        if recorders and is_dry(recorders):
-            shapes = gather_dry(given, self._parameters.written)
-            binding, launch = self._dry_variants.find(shapes, scalars, dims)
-            shapes.complete(binding)
-            self._record(recorders, launch, given, scalars, launched=False)
-            return shapes.results()
-        tensors = gather(given, self._parameters.written)
-        binding, launch = self._variants.find(tensors, scalars, dims)
-        tensors.complete(binding)
-        tensors.run(launch, binding, scalars)
-        if recorders:
-            self._record(recorders, launch, given, scalars, launched=True)
-        return tensors.results()
+        recorders, in_group = RECORDERS.get(), self._options.group is not None
+        dry = is_dry(recorders) if recorders else False
+        tensors: Any = (gather_dry if dry else gather)(given, self._parameters.written)
+        if in_group:
+            from tiledsl.slices import Slices
 
-    def _run_in_group(self, given: dict[str, Any], scalars: Mapping[str, float], dims: Mapping[str, int]) -> Any:
-        from tiledsl.slices import Slices
-
-        dry = is_dry(recorders := RECORDERS.get())
-        own = (gather_dry if dry else gather)(given, self._parameters.written)
-        tensors = Slices(own, self._definition.signature, self._options)
-        binding, launch = (self._dry_variants if dry else self._variants).find(
-            tensors, scalars, {**dims, **tensors.dims}
-        )
+            tensors = Slices(tensors, self._definition.signature, self._options)
+            dims = {**(dims or {}), **tensors.dims}
+        binding, launch = (self._dry_variants if dry else self._variants).find(tensors, scalars, dims)
         tensors.complete(binding)
         if not dry:
             tensors.run(launch, binding, scalars)
-        for recorder in recorders:  # one rank's integers say nothing of the others'
-            recorder.add(self, launch, scalars, {})
-        return tensors.results()
-
-    def _record(
-        self,
-        recorders: Sequence[Recorder],
-        launch: Chosen,
-        given: Mapping[str, Any],
-        scalars: Mapping[str, float],
-        launched: bool,
-    ) -> None:
         for recorder in recorders:
-            recorder.add(self, launch, scalars, recorder.values(launch.steering, given, launched))
+            steering = () if in_group else launch.steering  # one rank's integers say nothing of the others'
+            recorder.add(self, launch, scalars, recorder.values(steering, given, launched=not dry))
+        return tensors.results()
 
     @untraced
     def eager(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -446,18 +424,14 @@ class Kernel:
         1
         """
         from tiledsl.ahead import Job, precompile
-        from tiledsl.autotune.multi_shape.shapes import collect, listed_entries, read_shapes
 
         chosen, scalars = self._for_arguments(arguments or {})
-        dims, device = chosen._definition.signature.dims, build_device(self._options.soc, self._options.device)
-        if isinstance(shapes, str | os.PathLike):
-            entries = read_shapes(shapes, dims, {})
-        else:
-            entries = collect(listed_entries(shapes, dims, "shapes"), dims, {}, "shapes")
         dtypes = self._kept(chosen, named_dtypes(self._definition.signature, dtype))
-        on_chip, entries = chosen.options(soc=device.chip), sorted(entries, key=lambda entry: -entry.weight)
-        problems = [on_chip._problem((), entry.shape, dtypes, scalars) for entry in entries]
-        return precompile([Job(chosen._definition, chosen._options, problems, device)], workers)
+
+        def problem_at(chip: Chip, dims: Dims) -> Problem:
+            return chosen.options(soc=chip)._problem((), dims, dtypes, scalars)
+
+        return precompile([Job.at(chosen._definition, chosen._options, shapes, problem_at)], workers)
 
     def inputs(self, make: _Method) -> _Method:
         """Marks `make(rng, **dims)`, which returns some inputs by name for `run`, `autotune` and exported tests.
@@ -569,22 +543,3 @@ def _as_dims(shape: Dims) -> dict[str, int]:
         if not isinstance(size, numbers.Integral) or not 0 <= size <= _LARGEST_DIM:
             raise InputError(f"dim {name} is {size!r}", "give a whole number of 0 or more that fits in 64 bits")
     return {str(name): operator.index(size) for name, size in (shape or {}).items()}
-
-
-def as_text(problem: Problem, schedule: Schedule, program: core.Program, form: str) -> str:
-    """A program in one of the `OUTPUT_FORMS` that follow lowering."""
-    if form == "ascendc":
-        from tiledsl.codegen.emit import ascendc
-
-        return ascendc.emit(program)
-    if form == "pypto":
-        from tiledsl.codegen.emit import pypto
-
-        return pypto.emit(program, problem.chip)
-    if form == "passes":
-        from tiledsl.codegen.pipeline import format_passes
-
-        return format_passes(problem, schedule)
-    from tiledsl.ir.core.text import format_program
-
-    return format_program(program)

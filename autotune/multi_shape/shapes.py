@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import math
+import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -29,6 +30,13 @@ Entry = tuple[str, dict[str, Any], Any]  # where it stands, its dims, and its we
 class Weighted:
     shape: Mapping[str, int]
     weight: float = 1.0
+
+
+def given_shapes(shapes: object, dims: Sequence[str], fixed: Mapping[str, int]) -> list[Weighted]:
+    """What a caller passes as `shapes`, which is a list or the path of a file."""
+    if isinstance(shapes, str | os.PathLike):
+        return read_shapes(shapes, dims, fixed)
+    return collect(listed_entries(shapes, dims, "shapes"), dims, fixed, "shapes")
 
 
 def read_shapes(path: StrPath, dims: Sequence[str], fixed: Mapping[str, int]) -> list[Weighted]:

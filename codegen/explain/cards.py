@@ -75,12 +75,10 @@ def between_cards(
     return Between(program.cards, links_of(problem.chip), by_peer, compute_us, comm_us, fused.time_us)
 
 
-def chapter(between: Between | None, meetings: int) -> Chapter:
-    title = "2. Between cards"
+def chapter(between: Between | None, meetings: int) -> Chapter | None:
+    """None if no card reads from another."""
     if between is None or between.ratio is None or between.overlap is None:
-        return Chapter(
-            title, ["No card reads from another." if between else "A kernel runs on one card."], applies=False
-        )
+        return None
     links, ratio, peers = between.links, between.ratio, sum(map(bool, between.by_peer))
     lead = max(ratio, 1 / ratio)
     longer = "compute" if ratio > 1 else "communication"
@@ -101,4 +99,4 @@ def chapter(between: Between | None, meetings: int) -> Chapter:
         items.append("This estimate is rough, since only one rate has been published for these links.")
     elif between.is_rough:
         items.append(f"This estimate is rough, since it takes all cards to be linked as {links.cards} of a server are.")
-    return Chapter(title, items)
+    return Chapter("Between cards", items)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from html import escape
 from typing import TYPE_CHECKING
 
@@ -13,6 +13,7 @@ from ..cost.pricing import PIPE_NAMES, price
 from ..cost.skeleton import move_of
 from ..cost.timeline import Bar
 from ..cost.trace import Job
+from ..overflow import Origins
 from . import steps
 from .words import microseconds, size
 
@@ -50,12 +51,12 @@ def _box(x: float, y: float, width: float, style: str, hint: str, label: str = "
     return box + (_text(x + width / 2, y + 15, label, "middle", "inside") if fits else "")
 
 
-def _layers(placements: Sequence[core.Placement]) -> list[list[core.Placement]]:
+def _layers(placements: Sequence[core.Placement], names: Mapping[core.Buffer, str]) -> list[list[core.Placement]]:
     """Rows in which no two buffers overlap. Buffers that are never live together may share addresses."""
     layers: list[list[core.Placement]] = []
     for placement in sorted(placements, key=lambda each: (each.address, -steps.end_of(each))):
-        label, end = placement.buffer.label, steps.end_of(placement)
-        if any(other.buffer.label == label and steps.end_of(other) >= end for layer in layers for other in layer):
+        name, end = names[placement.buffer], steps.end_of(placement)
+        if any(names[other.buffer] == name and steps.end_of(other) >= end for layer in layers for other in layer):
             continue  # it lies inside another of its name
         layer = next((layer for layer in layers if steps.end_of(layer[-1]) <= placement.address), None)
         if layer is None:
@@ -66,20 +67,21 @@ def _layers(placements: Sequence[core.Placement]) -> list[list[core.Placement]]:
 
 
 def memory_map(report: Explanation) -> str:
-    shapes, y, colours = [], 4.0, dict[str, int]()
+    shapes, y, colours, origins = [], 4.0, dict[str, int](), Origins(report.program)
     for space, placements in steps.memory_map(report.program).items():
         room = report.problem.chip.capacity(space)
         shapes.append(_text(_LEFT - 8, y + 15, f"{space.name} {size(room)}", "end"))
-        for layer in _layers(placements):
+        names = {each.buffer: origins.name(each.buffer) for each in placements}
+        for layer in _layers(placements, names):
             shapes.append(_box(_LEFT, y, _PLOT, "track", f"{space.name}: free"))
             for placement in layer:
                 buffer = placement.buffer
-                colour = colours.setdefault(buffer.label, len(colours)) % _COLOURS
+                colour = colours.setdefault(names[buffer], len(colours)) % _COLOURS
                 for copy in range(buffer.copies):
                     address = placement.address + copy * placement.stride
-                    hint = f"{buffer.label}: {size(buffer.slot_bytes)} of {buffer.dtype} at {address:#x}"
+                    hint = f"{names[buffer]}: {size(buffer.slot_bytes)} of {buffer.dtype} at {address:#x}"
                     x, width = _LEFT + _PLOT * address / room, _PLOT * buffer.slot_bytes / room
-                    shapes.append(_box(x, y, width, f"c{colour}", hint, buffer.label))
+                    shapes.append(_box(x, y, width, f"c{colour}", hint, names[buffer]))
             y += _BAR + 2
         y += 8
     return _figure(
@@ -87,18 +89,18 @@ def memory_map(report: Explanation) -> str:
     )
 
 
-def _describe(job: Job) -> tuple[str, str]:
+def _describe(job: Job, origins: Origins) -> tuple[str, str]:
     """A job's short label, and its hint."""
     work, sizes = job
     if move := move_of(work):
-        tiles = [end.buffer.label for end in (move.target, move.source) if isinstance(end, core.Tile)]
+        tiles = [origins.name(end.buffer) for end in (move.target, move.source) if isinstance(end, core.Tile)]
         route = f"{move.source.space.name} to {move.target.space.name}"
         return tiles[0], f"{tiles[0]}, {sizes[0]} x {sizes[1]}, {route}, line {move.span.line}"
     match work:
         case core.Mmad():
             return f"line {work.span.line}", f"dot, {' x '.join(map(str, sizes))}, line {work.span.line}"
         case registers.Function(nests=(first, *_)):
-            return f"line {first.span.line}", f"vector function {work.label}, line {first.span.line}"
+            return f"line {first.span.line}", f"vector function, line {first.span.line}"
         case calls.Call():
             return f"line {work.span.line}", f"vector calls, line {work.span.line}"
         case sorting.SortRuns() | sorting.MergeRuns():
@@ -134,7 +136,8 @@ def timeline(report: Explanation) -> str:
         return ""
     last = ends[:_MOST_BARS][-1]
     bars = [(side, job, start, min(end, last)) for side, job, start, end in bars if start < last]
-    words = [_describe(job) for job in load.trace.jobs]
+    origins = Origins(report.program)
+    words = [_describe(job, origins) for job in load.trace.jobs]
     rows: dict[str, list[tuple[float, float, str, str]]] = {name: [] for name in PIPE_NAMES.values()}
     for side, job, start, end in bars:
         name = PIPE_NAMES[side, load.trace.jobs[job][0].pipe]

@@ -15,6 +15,7 @@ from tiledsl.schedule import Schedule
 from ..cost import Costs, Estimate, Roofline, count, load_costs, roofline
 from ..cost.pricing import summarise
 from ..cost.workload import Workload, workload
+from ..overflow import Origins
 from ..problem import Problem
 from ..scheduling.choose import choose, invariant_rounding
 from . import steps
@@ -128,7 +129,7 @@ class Explanation:
         ]
         lines += [f"invariant  {self.invariance}"] if self.invariance else []
         for chapter in steps.chapters(self):
-            lines += ["", chapter.title + ("" if chapter.applies else " (does not apply)")]
+            lines += ["", chapter.title]
             for item in chapter.items:
                 if isinstance(item, Table):
                     lines += [f"    {line}" for line in item.lines()]
@@ -140,7 +141,7 @@ class Explanation:
 
     def as_dict(self) -> dict[str, Any]:
         """What `tiledsl explain --json` prints."""
-        estimate, counters = self.estimate, self.estimate.counters
+        estimate, counters, origins = self.estimate, self.estimate.counters, Origins(self.program)
         helps = any(lever.gain >= WORTHWHILE for lever in self.levers or ())
         return {
             "time_us": self.time_us,
@@ -166,7 +167,7 @@ class Explanation:
             "memory": [
                 {
                     "space": space.name,
-                    "holds": placement.buffer.label,
+                    "holds": origins.name(placement.buffer),
                     "address": placement.address,
                     "bytes": placement.buffer.slot_bytes,
                     "copies": placement.buffer.copies,

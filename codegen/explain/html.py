@@ -64,12 +64,12 @@ def _section(chapter: Chapter, report: Explanation) -> Section:
     items = list(map(_item, chapter.items))
     if chapter.chart == "source":  # its table says the same at more length
         items[-1] = f"<details><summary>Each line on each pipe</summary>{items[-1]}</details>"
-    return Section(chapter.title.lstrip("0123456789. "), "\n".join([chart, *items]))
+    return Section(chapter.title, "\n".join([chart, *items]))
 
 
 def render(report: Explanation, sections: Sequence[Section], embedded: bool = False) -> str:
-    """The source and the advice come first, and the steps that do not apply are left out."""
-    *analysis, advice = (chapter for chapter in steps.chapters(report) if chapter.applies)
+    """The source and the advice come first."""
+    *analysis, advice = steps.chapters(report)
     first = [*(chapter for chapter in analysis if chapter.chart == "source"), advice]
     rest = [chapter for chapter in analysis if chapter not in first]
     estimate, roof = report.estimate, report.roofline

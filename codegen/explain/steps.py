@@ -10,6 +10,7 @@ from tiledsl.ir.core import Space
 
 from ..cost.constants import names_for
 from ..cost.table import KINDS
+from ..overflow import Origins
 from ..scheduling.traits import traits_of
 from . import cards, lines
 from .levers import WORTHWHILE
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 NOISE = 0.05  # differences on a card below this are usually noise
 ON_CHIP = (Space.UB, Space.L1, Space.L0A, Space.L0B, Space.L0C)
 
-_MOST_ALIKE = 4
+_MOST_ALIKE = 2
 _NEAR = 0.85  # of a roof
 _ONCE = 1.1  # times the least bytes
 
@@ -37,24 +38,26 @@ def memory_map(program: core.Program) -> dict[Space, list[core.Placement]]:
     return {space: found for space, found in spaces.items() if found}
 
 
-def _buffer_rows(placements: list[core.Placement]) -> Iterator[tuple[str, ...]]:
-    """One row for each buffer, but only one for many that share a name, as the temporaries of vector calls do."""
+def _buffer_rows(placements: list[core.Placement], origins: Origins) -> Iterator[tuple[str, ...]]:
+    """One row for each buffer, but only one for many of a kind, such as the temporaries of a line."""
+    kinds = {each.buffer: (origins.name(each.buffer), each.buffer.label) for each in placements}
     for placement in placements:
-        buffer, address = placement.buffer, f"{placement.address:#07x}"
-        alike = [other for other in placements if other.buffer.label == buffer.label]
+        buffer, address, name = placement.buffer, f"{placement.address:#07x}", kinds[placement.buffer][0]
+        alike = [other for other in placements if kinds[other.buffer] == kinds[buffer]]
         if len(alike) <= _MOST_ALIKE:
             shape = " x ".join(map(str, (buffer.pages, buffer.rows, buffer.cols)[buffer.pages == 1 :]))
-            yield address, buffer.label, f"{buffer.dtype} {shape}", f"{buffer.copies} x {size(buffer.slot_bytes)}"
+            yield address, name, f"{buffer.dtype} {shape}", f"{buffer.copies} x {size(buffer.slot_bytes)}"
         elif placement is alike[0]:
             span = max(map(end_of, alike)) - placement.address
-            yield address, buffer.label, f"{len(alike)} buffers", f"within {size(span)}"
+            yield address, name, f"{len(alike)} buffers", f"within {size(span)}"
 
 
 def _tiling(report: Explanation) -> Chapter:
     traits, tiles, chip = traits_of(report.problem, report.schedule), report.schedule.tile, report.problem.chip
     kind = "cube" if traits.matmuls else "vector"
     partners = ", each with two vector cores" if report.workload.mixed else ""
-    items: list[str | Table | Paste] = [f"{report.estimate.blocks} of {traits.cores} {kind} cores{partners}."]
+    balance = f"The average core has {report.estimate.balance:.0%} of the work of the slowest."
+    items: list[str | Table | Paste] = [f"{report.estimate.blocks} of {traits.cores} {kind} cores{partners}. {balance}"]
     loops = []
     for name, loop in traits.loops.items():
         tile = max(traits.size(name, tiles), 1)
@@ -70,41 +73,40 @@ def _tiling(report: Explanation) -> Chapter:
         ]
         in_l1, in_l0 = (" x ".join(map(str, sizes)) for sizes in (outer, inner))
         items.append(f"{matmul.dtype} dot over {matmul.k}: m x n x k is {in_l1} in L1 and {in_l0} in L0.")
-    buffers = []
+    buffers, origins = [], Origins(report.program)
     for space, placements in memory_map(report.program).items():
         used, room = max(map(end_of, placements)), chip.capacity(space)
         items.append(f"{space.name}: {size(used)} of {size(room)} ({used / room:.0%}).")
-        buffers += [(space.name, *row) for row in _buffer_rows(placements)]
+        buffers += [(space.name, *row) for row in _buffer_rows(placements, origins)]
     if buffers:
         items.append(Table(("memory", "address", "holds", "tile", "copies x bytes"), buffers))
-    return Chapter("1. Tiling", [*items, *report.program.notes], chart="memory")
+    return Chapter("Tiling", [*items, *report.program.notes], chart="memory")
 
 
-def _between_cores(report: Explanation) -> Chapter:
+def _between_cores(report: Explanation) -> Chapter | None:
     estimate, program = report.estimate, report.program
-    balance = f"The average core has {estimate.balance:.0%} of the work of the slowest."
     crossing = [channel for channel in program.channels if channel.crosses]
     barriers = max(
         (sum(isinstance(stmt, core.GridBarrier) for stmt in core.walk(body)) for body in program.sections.values()),
         default=0,
     )
     if not crossing and not barriers:
-        return Chapter("3. Between cores", [f"No core waits for another. {balance}"], applies=False)
-    items: list[str | Table | Paste] = [balance]
+        return None
+    items: list[str | Table | Paste] = []
     if crossing:
-        rows = []
+        rows, origins = [], Origins(program)
         for channel in crossing:
             buffers = [program.placements[name].buffer for name in channel.buffers if name in program.placements]
             way = "cube to vector" if channel.side == "cube" else "vector to cube"
             through = ", ".join(sorted({buffer.space.name for buffer in buffers}))
-            rows.append((", ".join(buffer.label for buffer in buffers), way, through, str(channel.slots)))
+            rows.append((origins.of(buffers), way, through, str(channel.slots)))
         items.append(Table(("hand-off", "direction", "through", "slots"), rows))
     if barriers:
         items.append(f"All cores meet at {counted(barriers, 'barrier')}.")
     scratch = [tensor.name for tensor in program.tensors if tensor.role == "scratch"]
     extra = sum(estimate.counters.read.get(name, 0) + estimate.counters.written.get(name, 0) for name in scratch)
     items.append(f"Extra traffic through GM: {size(extra)}.")
-    return Chapter("3. Between cores", items)
+    return Chapter("Between cores", items)
 
 
 def _within_a_core(report: Explanation) -> Chapter:
@@ -117,13 +119,13 @@ def _within_a_core(report: Explanation) -> Chapter:
     busiest = max(estimate.ratios.values(), default=1.0)
     waiting = f", but it is busy only {busiest:.0%} of the time: the pipes take turns" if busiest < 0.7 else ""
     items.append(f"Bound: {estimate.bound}{'' if estimate.bound == 'launch' else waiting}.")
-    return Chapter("4. Within a core", items, chart="timeline")
+    return Chapter("Within a core", items, chart="timeline")
 
 
-def _by_line(report: Explanation) -> Chapter:
+def _by_line(report: Explanation) -> Chapter | None:
     timed, pipes, home = report._lines(), report.estimate.pipes, report.problem.kernel.span
     if not timed:
-        return Chapter("Time by line", ["No line has work at this shape."], applies=False)
+        return None
     used = [pipe for pipe in pipes if any(pipe in line.pipes for line in timed)]
     busiest = max(used, key=pipes.__getitem__)
     top = max(timed, key=lambda line: line.pipes.get(busiest, 0.0))
@@ -243,12 +245,13 @@ def _next(report: Explanation) -> Chapter:
     return Chapter("What to try next", items)
 
 
-def chapters(report: Explanation) -> Iterator[Chapter]:
-    yield _tiling(report)
-    yield cards.chapter(report.cards, report.workload.meetings)
-    yield _between_cores(report)
-    yield _within_a_core(report)
-    yield _by_line(report)
-    yield _traffic(report)
-    yield _evidence(report)
-    yield _next(report)
+def chapters(report: Explanation) -> list[Chapter]:
+    """Those that apply to this kernel."""
+    analysis = [
+        _tiling(report),
+        cards.chapter(report.cards, report.workload.meetings),
+        _between_cores(report),
+        _within_a_core(report),
+        _by_line(report),
+    ]
+    return [*filter(None, analysis), _traffic(report), _evidence(report), _next(report)]

@@ -29,7 +29,6 @@ class Chapter:
 
     title: str
     items: Sequence[str | Table | Paste]
-    applies: bool = True
     chart: str | None = None
 
 

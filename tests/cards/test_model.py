@@ -59,4 +59,4 @@ def test_the_model_counts_the_bytes_that_the_emulator_moves():
 def test_one_card_has_no_traffic():
     report = explained(all_gather_matmul, LARGE | {"C": 1}, A2)
     assert report.as_dict()["cards"]["comm_us"] == 0
-    assert "2. Between cards (does not apply)" in str(report)
+    assert "Between cards" not in str(report)

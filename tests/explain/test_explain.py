@@ -11,7 +11,7 @@ from support.cli import tiledsl
 from support.costing import BIG_A5, time_of
 from support.fake_cann import FakeCann
 from support.lowering import A2, A5, problem_of
-from tiledsl.codegen.explain import explain
+from tiledsl.codegen.explain import Explanation, explain
 from tiledsl.codegen.explain.html import Section, table
 from tiledsl.schedule import Schedule
 
@@ -70,21 +70,27 @@ def test_a_kernel_at_the_wall_is_told_why(kernel, schedule, soc, shape, reason):
     assert f"At the wall: {reason}" in report.html()
 
 
-def test_steps_that_do_not_apply_are_marked():
-    vector = str(explained(costing.normalise, levers=False, M=512, N=512))
-    assert "2. Between cards (does not apply)" in vector
-    assert "3. Between cores (does not apply)" in vector
-    assert "aiv_mte2_ratio" in vector
-    assert "aic_" not in vector
-    mixed = str(explained(costing.causal, soc=A2, levers=False, H=4, S=1024, D=64))
-    assert "3. Between cores\n" in mixed
-    assert re.search(r"cube to vector +GM", mixed)
+def test_the_steps_that_do_not_apply_are_left_out():
+    vector = explained(costing.normalise, levers=False, M=512, N=512)
+    assert "aiv_mte2_ratio" in str(vector)
+    assert "aic_" not in str(vector)
+    mixed = explained(costing.causal, soc=A2, levers=False, H=4, S=1024, D=64)
+    assert re.search(r"cube to vector +GM", str(mixed))
+    for show in (str, Explanation.html):
+        assert "Between c" not in show(vector)
+        assert "Between cores" in show(mixed) and "Between cards" not in show(mixed)
 
 
-def test_the_page_leaves_out_the_steps_that_do_not_apply():
-    assert "Between c" not in explained(costing.normalise, levers=False, M=512, N=512).html()
-    mixed = explained(costing.causal, soc=A2, levers=False, H=4, S=1024, D=64).html()
-    assert "Between cores" in mixed and "Between cards" not in mixed
+@pytest.mark.parametrize("soc", [A5, A2])
+def test_the_memory_map_has_only_the_users_names_and_lines(soc):
+    report = explained(costing.causal, soc=soc, levers=False, H=4, S=1024, D=64)
+    held = {each["holds"] for each in report.as_dict()["memory"]}
+    lines = {name for name in held if re.fullmatch(r"line \d+", name)}
+    assert lines and {"q", "k", "v", "o", "acc"} <= held
+    assert held - lines <= {*costing.causal.fn.__code__.co_varnames, "working space"}
+    made_up = {placement.buffer.label for placement in report.program.placements.values()} - held
+    assert "q_k" in made_up
+    assert not [label for label in made_up if "_" in label and label in str(report) + report.html()]
 
 
 def test_a_tuned_schedule_is_not_sent_to_the_tuner():

@@ -64,6 +64,7 @@ TYPES = [
     (in_tile("y[m, n] = max(x[m, n], 0) #!"), "Python's max takes only scalars", "td.maximum"),
     (in_tile("y[m, n] = td.exp(x[m, n], 2) #!"), "td.exp: too many positional arguments", "it takes (x)"),
     (in_tile("y[m, n] = td.tan(x[m, n]) #!"), "there is no td.tan", "rsqrt, section, sigmoid"),
+    (in_tile("y[td.program_id(0), n] = 0 #!"), "there is no td.program_id", "td.tasks(M)"),
     (in_tile("y[m, n] = x[m, n].to(td.float32) #!"), "there is no td.float32", "write td.f32"),
     (in_tile("y[m, n] = td.zeros((m, n), f32) #!"), "this tuple is not a dtype", "it comes first"),
     (in_tile("y[m, n] = nothing #!"), "nothing is not defined", "assign"),
@@ -200,6 +201,13 @@ def test_a_refusal_names_the_line_the_cause_and_a_fix(body, cause, fix):
     assert fix in error.fix
     assert error.span.text.endswith("#!")
     assert str(error) == f"{error.span.file}:{error.span.line}: {error.cause}\n    {error.span.text}\nfix: {error.fix}"
+
+
+def test_a_bad_dtype_in_a_helper_is_reported_at_the_helpers_line():
+    helpers = "def pad(v):\n    return v + td.zeros((8, 8), f32) #!"
+    with pytest.raises(KernelError, match="not a dtype") as caught:
+        parse(snippet(in_tile("y[m, n] = pad(x[m, n])"), helpers=helpers).fn, {})
+    assert caught.value.span.text.endswith("#!")
 
 
 def run_eagerly(kernel):

@@ -33,6 +33,13 @@ def test_outputs_are_allocated_or_filled_and_returned(call):
     assert_array_equal(z, 3 * X + Y)
 
 
+def test_a_launch_with_a_grid_is_shown_the_call():
+    with pytest.raises(InputError, match=r"axpy takes no grid.*\nfix: call it as axpy\(x, y, z, a=...\)"):
+        axpy[(5,)](X, Y)
+    with pytest.raises(TypeError, match="not iterable"):
+        iter(axpy)
+
+
 def test_dtypes_follow_the_arrays():
     z = axpy(X.astype(ml_dtypes.bfloat16), Y.astype(ml_dtypes.bfloat16))
     assert z.dtype == ml_dtypes.bfloat16

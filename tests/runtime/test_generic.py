@@ -20,7 +20,7 @@ BIAS, TWO = X[0, 1].copy(), np.array(2, np.float32)
 @td.kernel
 def affine(
     x: In[f32, *M, N],
-    scale: In[f32],
+    scale: In[f32, ()],
     bias: In[f32, N] | None = None,
     *,
     y: Out[f32, *M, N],

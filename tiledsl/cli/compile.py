@@ -9,9 +9,9 @@ import typer
 
 from tiledsl.cli import output
 from tiledsl.cli.target import Target, takes_target
+from tiledsl.codegen.forms import OUTPUT_FORMS, as_text
 from tiledsl.errors import InputError
 from tiledsl.files import write_atomic
-from tiledsl.kernel import OUTPUT_FORMS, as_text
 
 
 @takes_target

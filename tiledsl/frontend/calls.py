@@ -186,7 +186,12 @@ class Calls(Expressions):
             cause = f"calls are nested more than {MAX_CALL_DEPTH} deep"
             raise self.b.refuse(cause, "functions are inlined, so a constant must end their recursion")
         self.depth += 1
-        span, result = self.b.span, self.run_function(function, variables)
+        span = self.b.span
+        try:
+            result = self.run_function(function, variables)
+        except KernelError as error:
+            error.span = error.span or self.b.span  # before the caller's line takes its place
+            raise
         self.depth -= 1
         self.b.span = span
         return result

@@ -56,6 +56,16 @@ _INSTEAD: dict[type[ast.AST], tuple[str, str]] = {
     ast.In: ("in", "compare with ==, and join with |"),
     ast.NotIn: ("not in", "compare with !=, and join with &"),
 }
+# What takes the place of Triton's functions that cannot be built from ours.
+_FOR_TRITON = {
+    "program_id": "loop with `for m in td.tasks(M)`, or over td.each(M) for one index at a time",
+    "num_programs": "loop with `for m in td.tasks(M)`; the schedule shares the tasks among the cores",
+    "arange": "index with the axis of a loop or of td.whole(D), as in x[m, n]; n.pos gives its positions",
+    "range": "loop with `for k in td.steps(K)`",
+    "static_range": "use Python's range, which is unrolled",
+    "make_block_ptr": "index the tensor with axes, as in x[m, n]",
+    "trans": "leave it out, since tiles line up by the names of their axes",
+}
 
 
 def is_symbolic(value: object) -> bool:
@@ -296,6 +306,8 @@ class Expressions:
                 if dtype := dtype_named(name):
                     spelt = "bool_" if dtype is bool_ else dtype.name
                     raise self.b.refuse(f"there is no td.{name}", f"write td.{spelt}")
+                if name in _FOR_TRITON:
+                    raise self.b.refuse(f"there is no td.{name}", _FOR_TRITON[name])
                 known = sorted(each for each in functions.__dict__ if hasattr(base, each) and each[0].islower())
                 raise self.b.refuse(f"there is no td.{name}", f"build it from what there is: {', '.join(known)}")
             case _:

@@ -237,7 +237,11 @@ class TensorType:
     __ror__ = __or__
 
     def __getitem__(self, items: object) -> TensorType:
-        return TensorType(self.role, items if isinstance(items, tuple) else (items,))
+        match items:
+            case tuple((dtype, tuple(()))):  # `In[f32, ()]`, the spelling of `In[f32]` that pyright allows
+                return TensorType(self.role, (dtype,))
+            case _:
+                return TensorType(self.role, items if isinstance(items, tuple) else (items,))
 
 
 In: Any = TensorType("in")

@@ -81,17 +81,17 @@ class Parameters:
                     tensors[name] = as_bytes(name, value, self.packed[name]) if name in self.packed else value
             elif name not in self.when_compiling:
                 problem = f"got {name} twice" if name in tensors else f"takes no {name}"
-                raise self._misuse(problem)
+                raise self.misuse(problem)
         for name in self.required:
             if name not in tensors:
-                raise self._misuse(f"needs the tensor {name}")
+                raise self.misuse(f"needs the tensor {name}")
         if len(scalars) < len(self.arguments):
-            raise self._misuse(f"needs the scalar {next(name for name in self.arguments if name not in scalars)}")
+            raise self.misuse(f"needs the scalar {next(name for name in self.arguments if name not in scalars)}")
         return tensors, scalars
 
     def name_tensors(self, args: Sequence[object]) -> dict[str, Any]:
         if len(args) > len(self.tensors):
-            raise self._misuse(f"takes {len(self.tensors)} tensors, not {len(args)}; scalars go by keyword")
+            raise self.misuse(f"takes {len(self.tensors)} tensors, not {len(args)}; scalars go by keyword")
         tensors = {name: value for name, value in zip(self.tensors, args, strict=False) if value is not None}
         for name in self.packed.keys() & tensors if self.packed else ():
             tensors[name] = as_bytes(name, tensors[name], self.packed[name])
@@ -105,7 +105,7 @@ class Parameters:
                 raise InputError(f"{self.signature.name} has no scalar argument {name}", fix)
         return self.defaults | {name: scalar_value(self.arguments[name], value) for name, value in given.items()}
 
-    def _misuse(self, problem: str) -> InputError:
+    def misuse(self, problem: str) -> InputError:
         keywords = (*self.arguments, *(constant.name for constant in self.signature.constants))
         shown = [*self.tensors, *(f"{name}=..." for name in keywords)]
         return InputError(f"{self.signature.name} {problem}", f"call it as {self.signature.name}({', '.join(shown)})")

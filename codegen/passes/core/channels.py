@@ -38,7 +38,7 @@ def insert_channels(program: core.Program, options: Options) -> core.Program:
     counts = ((buffer, item.copies) for item in hand_offs if item.page is None for buffer in item.buffers)
     copies = {buffer: count for buffer, count in counts if count != buffer.copies}
     notes = [
-        f"{buffer.label} has {count} of {buffer.copies} buffers: its pipes have no more flags"
+        f"{Origins(program).name(buffer)} has {count} of {buffer.copies} buffers: its pipes have no more flags"
         for buffer, count in copies.items()
         if buffer.space not in _L0
     ]
