@@ -261,3 +261,13 @@ def test_scalars_are_converted(arch, dtype):
     assert_same(results(arch, dtype)["argument"], ops.convert(np.full(SHAPE, -2.5, np.float32), dtype))
     for size in (0, 5, 1005, *([2**40 + 2**31 + 5] if dtype is i64 else [])):
         assert_same(results(arch, dtype, size)["expression"], ops.convert(np.full(SHAPE, size - 5), dtype))
+
+
+@pytest.mark.parametrize("arch", HELD)
+def test_erf_keeps_its_accuracy_all_along_its_one_formula(arch):
+    for low, high in ((0, 0.25), (0.25, 1), (1, 2), (2, 4.5)):
+        x = np.linspace(low, high, SIZE + 1, dtype=np.float32)[1:].reshape(SHAPE)
+        found = blocks.run(built(arch, f32), {"a_f32": x}, {"N": 0}, {"number": 0.0})[0]["erf"]
+        true = np.vectorize(math.erf)(x.astype(np.float64))
+        assert np.max(np.abs(found - true) / np.spacing(true.astype(np.float32))) <= ULPS["erf"]
+    assert found.max() == found[-1, -1] == 1

@@ -39,3 +39,16 @@ def test_the_delta_rule_stays_finite_and_right_when_keys_repeat():
 def test_the_delta_rule_fits_with_heads_of_a_real_model(soc):
     shape = {"B": 2, "S": 1000, "H": 32, "D": 128, "E": 128}
     assert "Mmad(" in KERNELS["gated_delta_rule"].options(soc=soc).emit(shape=shape)
+
+
+def test_gelu_keeps_its_digits_where_one_plus_erf_would_cancel():
+    import torch
+
+    from tiledsl import ops
+
+    x = torch.cat([torch.linspace(-12, 12, 20000), torch.tensor([-3e38, 3e38])])
+    share = torch.special.ndtr(x.double())
+    error = (ops.gelu(x) / x.double() - share).abs()
+    assert error.max() < 2e-7
+    assert (error / share)[x > -5].max() < 3e-4
+    assert ops.gelu(torch.tensor([torch.inf])) == torch.inf

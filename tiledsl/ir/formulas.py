@@ -1,7 +1,6 @@
 """Functions of one float that no chip has in one step. Each is an entry of `FORMULAS`, and every back end has it.
 
-The tabled polynomials are minimax fits. Outside the rough forms, each is good to well under half an `f32` ulp on the
-range where it is used.
+The tabled polynomials are minimax fits, each on the range where it is used.
 """
 
 from __future__ import annotations
@@ -29,8 +28,11 @@ _BITS_OF_ROOT_HALF = 0x3F3504F3
 
 TANH_SMALL = 0.75
 TANH = (-0.004789076, 0.019691827, -0.053403016, 0.1332676, -0.3333308, 1.0)  # tanh(x) / x, in x * x
-ERF = (7.889123e-05, -0.0008020842, 0.0051895357, -0.026854444, 0.112836, -0.37612626, 1.1283791)  # likewise, to 1
-LOG_ERFC = (-0.0011504195, 0.014778101, -0.08863412, -0.65448904, -1.1174384, -0.002671718)  # in x, from 1
+ERF_SETTLED = 4.0  # from here on `erf` rounds to 1
+LOG_ERF_GAP = (  # log(x / erf(x) - x), in x, up to there: as two factors, whose steps need not wait for each other
+    (1.0, 0.903241, 7.709492, 7.888744, 26.12211),
+    (0.00024373314, -0.0025426524, 0.007871538, 0.0023750202, -0.041799918, -0.004623753),
+)
 # atanh(erf(x)) / x, in x * x. It grows past its fitted range, so the result settles at 1.
 _ERF_AS_TANH = (1.387487e-07, -5.3739072e-06, 8.324872e-05, -0.0005954735, -0.0002481223, 0.10281771, 1.1283704)
 _SIN = (-0.00019503069, 0.008332071, -0.16666654)  # (sin(x) - x) / x ** 3, in x * x, to 0.8
@@ -86,7 +88,7 @@ def _angle(x: Array) -> Array:
 
 def _polynomial(x: _Traced, coefficients: Sequence[float]) -> _Traced:
     """Horner's rule, highest power first."""
-    total = x * coefficients[0] + coefficients[1]
+    total = (x if coefficients[0] == 1 else x * coefficients[0]) + coefficients[1]
     for coefficient in coefficients[2:]:
         total = total * x + coefficient
     return total
@@ -109,11 +111,11 @@ def tanh(x: Traced) -> Traced:
 
 
 def erf(x: Traced) -> Traced:
-    """The logarithm of `erfc` keeps falling past its fitted range, so the result settles at 1."""
+    """`x / (|x| + gap)` cancels nowhere and has the right sign, so one formula serves all of the range."""
+    x = limited(x, ERF_SETTLED)
     size = abs(x)
-    near = x * _polynomial(x * x, ERF)
-    below = _polynomial(size, LOG_ERFC).apply("exp") + -1.0
-    return (size >= 1.0).where((x < 0.0).where(below, -below), near)
+    first, second = (_polynomial(size, factor) for factor in LOG_ERF_GAP)
+    return x / (size + (first * second).apply("exp"))
 
 
 def rough_tanh(x: Traced) -> Traced:

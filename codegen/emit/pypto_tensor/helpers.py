@@ -1,6 +1,6 @@
 """What a generated kernel composes because PyPTO 0.2.0 lacks it, as source, by name."""
 
-from tiledsl.ir.formulas import ERF, LOG_ERFC, TANH, TANH_SMALL
+from tiledsl.ir.formulas import ERF_SETTLED, LOG_ERF_GAP, TANH, TANH_SMALL
 
 HELPERS = {
     "_divmod": '''\
@@ -66,11 +66,12 @@ def _tanh(x):
     return pypto.where(pypto.lt(pypto.abs(x), {TANH_SMALL}), near, far)""",
     "_erf": f"""\
 def _erf(x):
-    series = {ERF}
-    log_erfc = {LOG_ERFC}
-    below = pypto.exp(_polynomial(pypto.abs(x), log_erfc)) - 1.0
-    far = pypto.where(pypto.lt(x, 0.0), below, -below)
-    return pypto.where(pypto.ge(pypto.abs(x), 1.0), far, x * _polynomial(x * x, series))""",
+    near = pypto.where(pypto.gt(x, {ERF_SETTLED}), {ERF_SETTLED}, x)
+    near = pypto.where(pypto.lt(x, -{ERF_SETTLED}), -{ERF_SETTLED}, near)
+    size = pypto.abs(near)
+    first = _polynomial(size, {LOG_ERF_GAP[0]})
+    second = _polynomial(size, {LOG_ERF_GAP[1]})
+    return near / (size + pypto.exp(first * second))""",
 }
 
 
