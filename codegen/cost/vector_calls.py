@@ -36,8 +36,8 @@ def _first_group(view: calls.View, placements: Mapping[str, core.Placement]) -> 
 
 def _conflicts(call: calls.Call, placements: Mapping[str, core.Placement]) -> bool:
     """Whether two sources that are both read in whole repeats meet in a bank group."""
-    views = [source for source in call.sources[-2:] if isinstance(source, calls.View) and source.block_stride == 1]
-    if len(views) < 2 or views[0] == views[1] or not all(view.buffer.name in placements for view in views):
+    views = call.streams
+    if not views or not all(view.buffer.name in placements for view in views):
         return False
     return (_first_group(views[0], placements) - _first_group(views[1], placements)) % _BANK_GROUPS != _BLOCKS
 

@@ -123,6 +123,15 @@ class Call(Work):
         """The size of the widest element, which sets how many lanes a repeat holds."""
         return max(ELEMENT_BYTES[operand.element] for operand in (self.target, *self.sources))
 
+    @property
+    def streams(self) -> tuple[View, View] | None:
+        """Its two sources, if they differ and both are read in whole repeats, so that they may meet in a bank."""
+        match self.sources[-2:]:
+            case View(block_stride=1) as first, View(block_stride=1) as second if first != second:
+                return first, second
+            case _:
+                return None
+
     def issued(self, values: Mapping[str, int]) -> tuple[int, int]:
         """How many instructions are issued, and the repeats of each, taking every trip to be like the first."""
         instructions = 1

@@ -17,8 +17,10 @@ from tiledsl.ir.expr import round_up
 
 from ...overflow import CapacityError, Origins
 from ..context import Options
+from .banks import bank_sides
 
 _LISTED = 5  # of the largest shares of a memory, in a message
+_MOST_GAPS = 16  # between skewed regions that are alive at once, as a guess
 
 
 def capacity(chip: Chip, space: Space) -> float:
@@ -34,6 +36,8 @@ class _Region:
     slots: int
     life: range
     address: int = 0
+    period: int = 1  # the address is `remainder` past a multiple of this
+    remainder: int = 0
 
     @property
     def size(self) -> int:
@@ -45,7 +49,10 @@ class _Region:
 
 
 def allocate(program: core.Program, options: Options) -> core.Program:
-    """Places the rings of channels for whole task loops, since their pipes run ahead, and the rest by liveness."""
+    """Places the rings of channels for whole task loops, since their pipes run ahead, and the rest by liveness.
+
+    Gaps keep the two sources of a tensor call in different banks, unless there is no room for them.
+    """
     placements: dict[str, core.Placement] = {}
     lives = _Lives(program)
     buffers = {buffer.name: buffer for buffer in lives.spans}
@@ -57,9 +64,13 @@ def allocate(program: core.Program, options: Options) -> core.Program:
         loose = (buffer for buffer in lives.spans if buffer.space is space and buffer not in ringed)
         for buffer in sorted(loose, key=lambda buffer: -buffer.slot_bytes):
             regions.append(_Region({buffer: 0}, round_up(buffer.slot_bytes, ALIGNMENT[space]), 1, lives.of(buffer)))
+        skewed = _skewed(regions, program.body, skew) if skew else regions
+        if skew and _pack(skewed) <= capacity(options.chip, space):
+            regions = skewed
         top = _pack(_tightest(regions) if options.saves_room else regions)
         if top > capacity(options.chip, space):
-            raise _overflow(space, top, regions, lives, Origins(program), options)
+            gaps = min(sum(region.slots + 1 for region in skewed if region.period > 1), _MOST_GAPS) * skew
+            raise _overflow(space, top, gaps, regions, lives, Origins(program), options)
         for region in regions:
             placements |= {
                 buffer.name: core.Placement(buffer, region.address + offset, region.stride)
@@ -93,6 +104,18 @@ def _ring(turns: list[list[core.Buffer]], space: Space, lives: _Lives, skew: int
     phases = [lives.phase_of[buffer] for buffer in offsets]
     life = range(min(phases) * _PHASE, (max(phases) + 1) * _PHASE)
     return _Region(offsets, stride, next(iter(offsets)).copies, life)
+
+
+def _skewed(regions: list[_Region], body: core.Body, skew: int) -> list[_Region]:
+    """The regions, bound to the banks in which their calls conflict least. The slots of a ring all start alike."""
+    homes = {buffer: (region, offset) for region in regions for buffer, offset in region.offsets.items()}
+    sides = bank_sides(body, homes, skew)
+
+    def bound(region: _Region) -> _Region:
+        stride = round_up(region.stride, 2 * skew) if region.slots > 1 else region.stride
+        return replace(region, stride=stride, period=2 * skew, remainder=sides[region] * skew)
+
+    return [bound(region) if region in sides else region for region in regions]
 
 
 _PHASE = 1 << 32  # statements are numbered from a multiple of this after each rendezvous
@@ -151,18 +174,19 @@ def _tightest(regions: list[_Region]) -> list[_Region]:
 def _pack(regions: list[_Region]) -> int:
     """First fit, in the given order. Returns the bytes used."""
     for at, region in enumerate(regions):
-        life, region.address = region.life, 0
+        life, region.address = region.life, region.remainder
         rivals = (other for other in regions[:at] if other.life.start < life.stop and life.start < other.life.stop)
         for other in sorted(rivals, key=lambda other: other.address):
             if region.end <= other.address:
                 break
-            region.address = max(region.address, other.end)
+            region.address = max(region.address, other.end + (region.remainder - other.end) % region.period)
     return max((region.end for region in regions), default=0)
 
 
 def _overflow(
-    space: Space, top: int, regions: list[_Region], lives: _Lives, origins: Origins, options: Options
+    space: Space, top: int, gaps: int, regions: list[_Region], lives: _Lives, origins: Origins, options: Options
 ) -> CapacityError:
+    """Its excess counts `gaps` more bytes, so that the next tile to be tried leaves room to avoid bank conflicts."""
     room = capacity(options.chip, space)
     sizes: Counter[str] = Counter()
     by_phase: Counter[int] = Counter()  # a ring that phases share counts for the one that needs the longest slots
@@ -182,7 +206,7 @@ def _overflow(
         "use smaller tiles or fewer buffers",
         origins.line(max(fullest, key=lambda region: region.size).offsets),
         space=space,
-        excess=top / room,
+        excess=top / (room - gaps),
         loops=lives.loops_in[max(by_phase, key=by_phase.__getitem__)],
     )
 
