@@ -25,6 +25,7 @@ from .passes.core.barriers import insert_barriers
 from .passes.core.cards import overlap_chunks, span_cards, stream_chunks
 from .passes.core.channels import insert_channels
 from .passes.core.fractals import store_operands_in_nz
+from .passes.core.holds import shorten_holds
 from .passes.core.in_place import update_in_place
 from .passes.core.legalise import legalise
 from .passes.core.sections import separate_sections
@@ -57,6 +58,7 @@ from .passes.tile.nibbles import unpack_nibbles
 from .passes.tile.pack import pack_operands
 from .passes.tile.pages import stack_pages
 from .passes.tile.rank import reduce_rank
+from .passes.tile.shorten import shorten_loops
 from .passes.tile.split_k import split_reductions
 from .passes.tile.tables import gather_on_chip
 from .passes.tile.takes import fold_takes
@@ -79,6 +81,7 @@ SCHEDULED_PASSES: tuple[Callable[[sir.Program, Options], sir.Program], ...] = (
     collapse_loops,
     choose_task_axes,
     scalarise_indices,
+    shorten_loops,
     apply_masks,
     gather_on_chip,
     load_whole_rows,
@@ -121,6 +124,7 @@ CORE_PASSES: tuple[Callable[[core.Program, Options], core.Program], ...] = (
     expand_pipelines,
     store_operands_in_nz,
     legalise,
+    shorten_holds,
     allocate,
     insert_barriers,
     stream_chunks,

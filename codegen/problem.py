@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal
 
+from tiledsl.analysis.lane_stops import stopping_inputs
 from tiledsl.errors import KernelError
 from tiledsl.ir import tile
 from tiledsl.ir.expr import Expr
@@ -75,9 +76,15 @@ class Problem:
         names = {load.tensor for load in loads if load.result.dtype.kind != "float" and not load.result.axes}
         return names.intersection(tensor.name for tensor in self.kernel.tensors if tensor.role == "in")
 
+    @property
+    def stopping(self) -> set[str]:
+        """The inputs that decide when the lanes of a loop stop. Only their least and greatest elements matter."""
+        return stopping_inputs(self.kernel)
+
     def given(self, inputs: Mapping[str, NDArray[Any]]) -> Problem:
         """The problem whose estimates follow these inputs."""
-        return replace(self, tensors={name: inputs[name] for name in sorted(self.steering) if name in inputs})
+        names = sorted(self.steering | self.stopping) if inputs else ()
+        return replace(self, tensors={name: inputs[name] for name in names if name in inputs})
 
     def printed_as(self, form: str) -> Problem:
         """The same problem for the back end that prints an output form."""

@@ -174,8 +174,11 @@ class Kernel:
         if not dry:
             tensors.run(launch, binding, scalars)
         for recorder in recorders:
-            steering = () if in_group else launch.steering  # one rank's integers say nothing of the others'
-            recorder.add(self, launch, scalars, recorder.values(steering, given, launched=not dry))
+            found = {}
+            if not in_group:  # one rank's integers say nothing of the others'
+                found = recorder.values(launch.steering, given, launched=not dry)
+                found |= recorder.extremes(launch.stopping, given, launched=not dry)
+            recorder.add(self, launch, scalars, found)
         return tensors.results()
 
     @untraced
@@ -341,7 +344,7 @@ class Kernel:
         """
         problem = self._problem(tensors, shape, dtype, arguments)
         named = self._parameters.name_tensors(tensors)
-        held = [name for name in problem.steering if has_values(named.get(name))]
+        held = [name for name in problem.steering | problem.stopping if has_values(named.get(name))]
         return self._explain(problem.given({name: copy_to_host(name, named[name]) for name in held}), levers, warm)
 
     def _explain(self, problem: Problem, levers: bool, warm: bool) -> Explanation:

@@ -100,6 +100,10 @@ class Chosen(Launch):
         return sorted(self.problem.steering)
 
     @functools.cached_property
+    def stopping(self) -> list[str]:
+        return sorted(self.problem.stopping - self.problem.steering)
+
+    @functools.cached_property
     def sizes(self) -> dict[str, int]:
         """The dims, and the integer arguments that bound loops."""
         return sizes_of(self.problem)

@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 
 CHIPS = {"950pr": "Ascend950PR_9589", "910b2": "Ascend910B2"}  # the 950's bounds assume 32 cube cores
-_MOST_STEERING = 2**20  # elements of an integer tensor whose values may bound a loop
+_MOST_DRAWN = 2**20  # elements of an integer tensor; a larger one repeats them
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Case:
         return math.isclose(baseline, max(10 * bound, 10), rel_tol=2e-3)
 
     def arguments(self, function):
-        """The function's arguments by name. Only small integer tensors have values, drawn from their ranges."""
+        """The function's arguments by name. Only integers wider than a byte have values, drawn from their ranges."""
         count = len(self.shapes)
         dtypes = self.dtypes + self.dtypes[-1:] * count
         ranges = self.ranges if any(isinstance(each, list) for each in self.ranges or ()) else [self.ranges] * count
@@ -48,9 +48,12 @@ def _tensor(shape, dtype, limits):
         nested = limits and isinstance(limits[0], list)
         return [_tensor(each, dtype, limits[at] if nested else limits) for at, each in enumerate(shape)]
     tensor = torch.empty(shape, dtype=getattr(torch, dtype))
-    if dtype in ("int32", "int64") and limits and tensor.numel() <= _MOST_STEERING:
+    if dtype in ("int16", "int32", "int64") and limits and tensor.numel():
         low, high = (int(each) for each in limits)
-        tensor.copy_(torch.randint(low, high + 1, shape, generator=torch.Generator().manual_seed(0)))
+        count, generator = min(tensor.numel(), _MOST_DRAWN), torch.Generator().manual_seed(0)
+        drawn = torch.randint(low, min(high + 1, 2**63 - 1), (count,), generator=generator)
+        for part in tensor.view(-1).split(count):
+            part.copy_(drawn[: len(part)])
     return tensor
 
 

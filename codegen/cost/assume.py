@@ -86,7 +86,8 @@ def _assumed(fetch: core.ScalarLoad, data: Data) -> Expr | None:
     source = fetch.source
     if isinstance(source, core.Window) and source.tensor.name in data.offsets:
         return select(fetch.when, data.offsets[source.tensor.name].at(source.origin), 0)
-    return const(data.bounds[fetch.name]) if fetch.name in data.bounds else None
+    taken = data.stops.get(fetch.name, data.bounds.get(fetch.name))
+    return None if taken is None else const(taken)
 
 
 def _without_data(body: core.Body, outer: frozenset[str], data: Data) -> core.Body:

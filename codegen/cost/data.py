@@ -5,11 +5,12 @@ from __future__ import annotations
 import itertools
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from tiledsl.analysis import dataflow as flow
+from tiledsl.analysis.lane_stops import last_stops
 from tiledsl.analysis.valid_inputs import integer_uses
 from tiledsl.ir import tile
 from tiledsl.ir.expr import ONE, ZERO, Expr
@@ -60,6 +61,7 @@ class Data:
     given: Mapping[str, Numbers]
     offsets: Mapping[str, Offsets]
     bounds: Mapping[str, int]
+    stops: Mapping[str, int] = field(default_factory=dict)  # the scalars that the given tensors' extremes limit
 
 
 def data_of(problem: Problem, values: Mapping[str, int]) -> Data:
@@ -69,6 +71,7 @@ def data_of(problem: Problem, values: Mapping[str, int]) -> Data:
         tensor.name: array
         for tensor in kernel.tensors
         if (array := problem.tensors.get(tensor.name)) is not None
+        and tensor.name in problem.steering
         and array.size
         and array.shape == tuple(extent.evaluate(values) for extent in tensor.shape)
     }
@@ -77,7 +80,9 @@ def data_of(problem: Problem, values: Mapping[str, int]) -> Data:
     for name, (tensor, index) in loads.items():
         if (tensor in given or tensor in offsets) and flow.names_in(index) <= known:
             known.add(name)
-    return Data(given, offsets, _longest(kernel, values, known))
+    arrays = ((name, problem.tensors.get(name)) for name in (problem.stopping if problem.tensors else ()))
+    extremes = {name: (int(each.min()), int(each.max())) for name, each in arrays if each is not None and each.size}
+    return Data(given, offsets, _longest(kernel, values, known), last_stops(kernel, extremes) if extremes else {})
 
 
 def _longest(kernel: tile.Kernel, values: Mapping[str, int], known: set[str]) -> dict[str, int]:

@@ -13,6 +13,7 @@ import numpy as np
 
 from tiledsl.analysis import dataflow as flow
 from tiledsl.analysis.decoding import Decodings
+from tiledsl.analysis.lane_stops import last_stop_name
 from tiledsl.chips.hardware import VECTOR_BYTES
 from tiledsl.dtypes import DType, f32
 from tiledsl.ir import tile
@@ -93,6 +94,8 @@ class _Work:
         self.axes = tile.axes_of(kernel)
         self.extents = {name: max(axis.extent.evaluate(self.values), 0) for name, axis in self.axes.items()}
         data = data_of(problem, defaultdict(int, self.values))
+        for name, extent in self.extents.items():
+            self.extents[name] = max(min(extent, data.stops.get(last_stop_name(name), extent)), 0)
         self.assumed: dict[str, Expr | int] = dict(data.bounds)
         self.lookups: dict[str, Lookup] = {}
         for name, (tensor, index) in scalar_loads(kernel).items():

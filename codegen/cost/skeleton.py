@@ -259,6 +259,10 @@ def _data_notes(data: Data, values: dict[str, int], unknowns: bool) -> list[str]
         "uneven segments can take longer"
         for name, even in data.offsets.items()
     ]
+    if data.stops:
+        notes.append(
+            "where lanes stop on their own, each tile takes the most steps that the given tensors' ranges allow"
+        )
     if unknowns or data.bounds:
         loops = "other loops" if notes else "loops"
         notes.append(

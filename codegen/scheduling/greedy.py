@@ -52,6 +52,8 @@ def descend(
 def _outgrows(best: Priced, change: Schedule, traits: Traits) -> bool:
     """Whether larger tiles are sure to overflow a memory, which saves lowering them."""
     tiles = best.start.schedule.tile
+    if change.buffers == 1:
+        return False
     before, after = _largest_tiles(traits, tiles), _largest_tiles(traits, {**tiles, **change.tile})
     for space in before:
         placements = (each for each in best.program.placements.values() if each.buffer.space is space)

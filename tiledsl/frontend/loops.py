@@ -136,7 +136,9 @@ class LoopReader:
         rows = b.joined(bound.axes for bound in bounds if bound is not None)
         if rows and axis.kind == "each":
             cause = f"a td.each loop needs scalar bounds, but these differ for each {b.listed(rows)}"
-            raise b.refuse(cause, "walk those rows with td.each too, or drop td.each here")
+            raise b.refuse(
+                cause, "walk those rows with td.each too, drop td.each here, or carry td.where(i < stop, new, old)"
+            )
         if len(rows) > 1:
             raise b.refuse(f"start and stop have different axes: {b.listed(rows)}", "walk one of them with td.each")
         if rows:

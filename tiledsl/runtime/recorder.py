@@ -42,6 +42,12 @@ class Recorder:
                 found[name] = kept
         return found
 
+    def extremes(self, names: Iterable[str], tensors: Mapping[str, Any], launched: bool) -> dict[str, Array]:
+        """Like `values`, but only the least and the greatest element of each tensor, however large it is."""
+        arrays = ((name, copy_to_host(name, tensors[name])) for name in names if has_values(tensors[name]))
+        ends = {name: np.array([array.min(), array.max()]) for name, array in arrays if array.size}
+        return self.values(ends, ends, launched)
+
 
 RECORDERS: ContextVar[tuple[Recorder, ...]] = ContextVar("recorders", default=())
 

@@ -16,6 +16,7 @@ from .tile import resized
 
 _MOST = 3
 _LONG_SUM = 4  # trips
+_WIDE_GAP = 0.4  # of the time, above the roof
 
 
 class BuffersKnob(Knob):
@@ -54,6 +55,16 @@ class BuffersKnob(Knob):
     def steps(self, start: Start, gap: float) -> Iterator[Step]:
         if (count := start.schedule.buffers or 1) < _MOST:
             yield Step(Schedule(buffers=count + 1), min(waiting(start.estimate), gap) / 2)
+        yield from self._trades(start, gap)
+
+    def _trades(self, start: Start, gap: float) -> Iterator[Step]:
+        """Where the set-up of many tensor calls binds, a tile of twice the size may be worth the second buffers."""
+        traits, schedule = self.traits, start.schedule
+        if traits.problem.chip.features.registers or traits.matmuls or schedule.buffers != 2:
+            return
+        short = [name for name, loop in traits.tile.items() if 2 * schedule.tile[name] <= loop.extent]
+        if short and gap > _WIDE_GAP:
+            yield Step(Schedule(tile={short[-1]: 2 * schedule.tile[short[-1]]}, buffers=1), gap / 4)
 
     def experiments(self, start: Start) -> Iterator[Experiment]:
         tried = list(self.each_value(start.schedule, only="buffers"))

@@ -12,9 +12,9 @@ from dataclasses import replace
 from tiledsl.chips.hardware import LANES
 from tiledsl.dtypes import i32
 from tiledsl.errors import Span
-from tiledsl.ir.calls import ELEMENT_BYTES, FIELD_LIMIT, Call, Number, View
+from tiledsl.ir.calls import ELEMENT_BYTES, FIELD_LIMIT, Call, Number, Sweep, View
 from tiledsl.ir.core import Buffer, Loop, Space, Stmt
-from tiledsl.ir.expr import ONE, ZERO, Expr, ceil_quot, const, quot, sym
+from tiledsl.ir.expr import ONE, ZERO, Expr, ceil_quot, const, minimum, quot, sym
 
 from .fold_forms import Folding
 from .groups import stretch_calls
@@ -22,6 +22,7 @@ from .issue import CHUNK, COL, COPIES, ROW, Issue, along_row, down_strip, parts,
 from .steps import Grid, Step, ceil_div
 
 RAMP = Buffer("@ramp", "positions", Space.UB, i32, 1, 256)  # holds 0, 1, 2 and so on
+_FIRST_POSITIONS = 4 * RAMP.cols
 
 
 def fill_ramp(span: Span) -> list[Stmt]:
@@ -105,13 +106,18 @@ class _Elementwise(Issue):
             yield self.call(views(rest.start), rest.count, ONE, rest.sweeps + rows.sweeps)
 
     def iota(self) -> Iterator[Call]:
-        cols = parts(COL, self.grid.cols, self.grid.max_cols, RAMP.cols)
+        """A long run starts with a few copies of `RAMP`, and goes on with copies of that start."""
         (start,) = self.step.sources
         assert isinstance(start, Number) and isinstance(start.value, int | Expr)
+        target, count, most = self.step.target, self.grid.cols, self.grid.max_cols
+        is_long = most > 2 * _FIRST_POSITIONS
+        cols = parts(COL, minimum(count, _FIRST_POSITIONS) if is_long else count, most, RAMP.cols)
         sources = View(RAMP, "i32", ZERO), Number("i32", cols.start + start.value)
-        yield Call(
-            "Adds", view(self.step.target, col=cols.start), sources, cols.count, None, self.span, "", cols.sweeps
-        )
+        yield Call("Adds", view(target, col=cols.start), sources, cols.count, None, self.span, "", cols.sweeps)
+        if is_long:
+            rest, at = (Sweep(COL, const(_FIRST_POSITIONS), count, _FIRST_POSITIONS),), sym(COL)
+            sources, lanes = (view(target), Number("i32", at)), minimum(count - at, _FIRST_POSITIONS)
+            yield Call("Adds", view(target, col=at), sources, lanes, None, self.span, "", rest)
 
     def spread(self) -> Iterator[Call]:
         part = parts(ROW, self.grid.cols, self.grid.max_cols, CHUNK * 8, limit=FIELD_LIMIT * 8)
