@@ -18,11 +18,12 @@ def int8(*shape):
     return draw(*shape, dtype=torch.int8, low=-128, high=127)
 
 
-def test_quant_matmul():
+@pytest.mark.parametrize("batch", [(), (2, 1)])
+def test_quant_matmul(batch):
     def reference(x1, x2, scale, offset, by_row, bias):
         return ((x1.double() @ x2.double() + bias) * scale + offset) * by_row[:, None]
 
-    bias = draw(40, dtype=torch.int32, low=-9999, high=9999)
+    bias = draw(*batch, 40, dtype=torch.int32, low=-9999, high=9999)
     check(cann_bench.quant_matmul, reference, int8(2, 9, 70), int8(2, 70, 40), draw(1) / 1000, draw(40), draw(9), bias)
 
 
@@ -30,7 +31,9 @@ def test_weight_quant_batch_matmul():
     def reference(x, weight, scale, offset, bias):
         return x @ ((weight + offset) * scale) + bias
 
-    check(cann_bench.weight_quant_batch_matmul, reference, half(3, 70), int8(70, 40), half(40), 50 * half(40), half(40))
+    check(
+        cann_bench.weight_quant_batch_matmul, reference, half(3, 70), int8(70, 40), half(1, 40), 50 * half(40), half(40)
+    )
 
 
 def test_grouped_matmul():

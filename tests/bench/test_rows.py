@@ -46,6 +46,10 @@ def test_cross_entropy_loss(rest, reduction):
     check(cann_bench.cross_entropy_loss, functional.cross_entropy, draw(9, 37, *rest), target, **attributes)
 
 
+def test_cross_entropy_loss_with_soft_labels():
+    check(cann_bench.cross_entropy_loss, functional.cross_entropy, draw(9, 37, 3), draw(9, 37, 3, low=0))
+
+
 def test_group_norm():
     def reference(x, gamma, beta, num_groups):
         return functional.group_norm(x, num_groups, gamma, beta)

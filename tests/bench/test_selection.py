@@ -74,3 +74,7 @@ def test_an_output_that_data_sizes_is_priced_without_a_run():
         cann_bench.nms(torch.empty(150, 4), torch.empty(150), 0.5)
         cann_bench.unique(torch.empty(5, 1111, dtype=torch.int8))
     assert calls.time_us > 0
+
+
+def test_arg_max_of_a_scalar():
+    check(cann_bench.arg_max, torch.argmax, draw(), dim=0, keepdim=True)

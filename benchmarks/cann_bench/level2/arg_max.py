@@ -37,7 +37,7 @@ def of_columns(x: In[T, A, N, C], y: Out[i64, A, C]):
 
 
 def arg_max(input, dim, keepdim=False):
-    sizes, shape = around(input.shape, dim), list(input.shape)
+    sizes, shape = around(input.shape, dim), list(input.shape) or [1]
     shape[dim] = 1
     found = of_rows(input.view(sizes[:2])) if sizes[2] == 1 else of_columns(input.view(sizes))
-    return found.view(shape) if keepdim else found.view(shape).squeeze(dim)
+    return found.view(shape) if keepdim and input.ndim else found.view(shape).squeeze(dim)

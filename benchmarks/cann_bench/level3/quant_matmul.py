@@ -34,5 +34,8 @@ def quant_matmul(x1, x2, scale, offset=None, pertoken_scale=None, bias=None, out
     y = x1.new_empty((*x1.shape[:-1], x2.shape[-1]), dtype=getattr(torch, output_dtype or "float16"))
     a, out = x1.view(-1, *x1.shape[-2:]), y.view(-1, *y.shape[-2:])
     scale, offset = (each if each is None else each.expand(y.shape[-1]) for each in (scale, offset))
-    product(a, x2.view(-1, *x2.shape[-2:]).expand(len(a), -1, -1), scale, offset, pertoken_scale, bias, y=out)
+    w = x2.view(-1, *x2.shape[-2:]).expand(len(a), -1, -1)
+    biases = [None] if bias is None else bias.view(-1, y.shape[-1])  # one for all, or one for each matrix
+    for own, rows, columns, part in zip(biases, *(each.chunk(len(biases)) for each in (a, w, out)), strict=True):
+        product(rows, columns, scale, offset, pertoken_scale, own, y=part)
     return y

@@ -26,4 +26,6 @@ def product(
 
 
 def weight_quant_batch_matmul(x, weight, antiquantScale, antiquantOffset=None, bias=None):
-    return product(x, weight, antiquantScale, antiquantOffset, bias)
+    return product(
+        x, weight, *(each if each is None else each.view(-1) for each in (antiquantScale, antiquantOffset, bias))
+    )
