@@ -106,6 +106,19 @@ def test_an_operator_traces_as_one_custom_op():
     torch.library.opcheck(torch.ops.tiledsl.rms_norm.default, (x.requires_grad_(), weight.requires_grad_()))
 
 
+def test_an_update_in_place_traces_with_symbolic_scalars():
+    ours, theirs = ([torch.ones(3) for _ in range(4)] for _ in range(2))
+    torch.compile(ops.adamw, backend="aot_eager", fullgraph=True, dynamic=True)(*ours, step=2, lr=0.5)
+    ops.adamw(*theirs, step=2, lr=0.5)
+    torch.testing.assert_close(ours, theirs)
+
+
+def test_an_output_of_a_given_dtype_traces():
+    rows, scales = torch.ones(2, 8, dtype=torch.int8), torch.ones(2)
+    traced = torch.compile(ops.linear_w8a8, backend="aot_eager", fullgraph=True)
+    assert (traced(rows, rows, scales, scales, out_dtype=torch.float16) == 8).all()
+
+
 def test_a_gradient_that_no_kernel_gives_is_an_error():
     angles = torch.ones(3, 4, requires_grad=True)
     with pytest.raises(td.InputError, match="rope has no gradient for cos"):

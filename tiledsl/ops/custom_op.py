@@ -102,7 +102,10 @@ class Operator:
 
 
 def refuse_gradients(kernel: Kernel, *arguments: Any) -> None:
-    if any(getattr(each, "requires_grad", False) for each in arguments) and sys.modules["torch"].is_grad_enabled():
+    torch = sys.modules.get("torch")
+    if torch is None or not torch.is_grad_enabled():
+        return
+    if any(isinstance(each, torch.Tensor) and each.requires_grad for each in arguments):
         raise InputError(f"{kernel.name} has no gradient", "pass its tensors detached, or use torch.no_grad()")
 
 
@@ -112,7 +115,7 @@ def shape_of(name: str, tensor: Tensor) -> tuple[int, ...]:
 
 def empty(like: Tensor, shape: tuple[int, ...], dtype: Any) -> Tensor:
     """A new tensor of the same library and device as `like`. The dtype may be any library's."""
-    if isinstance(like, np.ndarray | np.generic):
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(like, torch.Tensor):
         return np.empty(shape, parse_dtype(dtype).numpy)
-    is_native = isinstance(dtype, sys.modules["torch"].dtype)
-    return like.new_empty(shape, dtype=dtype if is_native else torch_dtype(parse_dtype(dtype)))
+    return like.new_empty(shape, dtype=dtype if isinstance(dtype, torch.dtype) else torch_dtype(parse_dtype(dtype)))
