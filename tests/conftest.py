@@ -1,14 +1,43 @@
-"""Keeps every test away from the real home, and skips those that need what this machine lacks."""
+"""Keeps every test away from the real home, skips those that need what this machine lacks, and samples the sweeps."""
 
+import gc
 import os
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
+
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # each worker has a core, and the idle threads of torch and BLAS spin
 
 
 def pytest_addoption(parser):
     parser.addoption("--update-golden", action="store_true", help="rewrite the golden files")
     parser.addoption("--kernels", type=int, help="how many kernels the differential tests generate, on fresh seeds")
+    parser.addoption("--sample", action="store_true", help="run only a sample of the cases of each sweep")
+    parser.addoption("--all", action="store_false", dest="sample", help="undo --sample, which scripts/test passes")
+
+
+def pytest_configure():
+    gc.set_threshold(50_000)  # at the usual 700, collections take twice as long in all
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.option.sample and not config.option.kernels:
+        places = defaultdict(dict)
+        left_out = {item for item in items if not _in_sample(item, places)}
+        config.hook.pytest_deselected(items=list(left_out))
+        items[:] = [item for item in items if item not in left_out]
+    gc.freeze()
+
+
+def _in_sample(item, places):
+    """`sweep(N)` keeps one case in N, on a diagonal of the parameters. `sweep(name=values)` keeps those values."""
+    if not (sweep := item.get_closest_marker("sweep")):
+        return True
+    if sweep.kwargs:
+        return all(item.callspec.params[name] in values for name, values in sweep.kwargs.items())
+    seen = ((places[item.function, name], repr(value)) for name, value in item.callspec.params.items())
+    return sum(known.setdefault(value, len(known)) for known, value in seen) % sweep.args[0] == 0
 
 
 @pytest.fixture(scope="session")

@@ -51,6 +51,7 @@ def operands(dtype, m, n, k):
     return a.astype(dtype.numpy), b.astype(dtype.numpy), a @ b
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize(
     ("soc", "dtype"), [*itertools.product((A5, A2), (f16, bf16, f32, i8)), (A5, f8e4m3), (A5, f8e5m2)], ids=str
 )
@@ -62,6 +63,7 @@ def test_every_orientation(soc, dtype):
             np.testing.assert_array_equal(result, product)
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize("dtype", [f16, f32, i8], ids=str)
 @pytest.mark.parametrize("soc", [A5, A2])
 def test_through_the_vector_cores_and_back(soc, dtype):
@@ -80,6 +82,7 @@ def test_through_the_vector_cores_and_back(soc, dtype):
         np.testing.assert_array_equal(doubled.options(soc=soc, schedule=SCHEDULE)(a, b), product * 2 + 1)
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize("result", [f16, bf16, f32], ids=str)
 @pytest.mark.parametrize("soc", [A5, A2])
 def test_the_cube_keeps_infinities(soc, result):

@@ -209,6 +209,7 @@ def given_up(block, each, symbols):
     return free.ravel()
 
 
+@pytest.mark.sweep(4)
 @pytest.mark.parametrize("seed", range(240))
 def test_random_block(seed):
     case, rng = RandomBlock(seed), np.random.default_rng(seed)

@@ -25,6 +25,7 @@ def run(name, shape, schedule="", soc=A2, dtype=None):
     return traced
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("soc", ["Ascend910B1", "Ascend910B4-1"])
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_every_shape(name, soc):

@@ -23,6 +23,7 @@ def softmax():
     return kernels_in("examples/softmax.py")["softmax"]
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize(("file", "name", "soc", "dims", "text"), CASES)
 def test_the_largest_tiles_still_fit(file, name, soc, dims, text):
     shape = {dim: int(size) for dim, size in (each.split("=") for each in dims.split(","))}

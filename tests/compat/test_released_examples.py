@@ -8,6 +8,7 @@ from support.cli import tiledsl
 from support.released import KEPT
 
 
+@pytest.mark.sweep(4)
 @pytest.mark.parametrize("path", sorted(KEPT.glob("examples/*.py")), ids=lambda path: path.stem)
 def test_a_released_example_still_runs(path, monkeypatch):
     monkeypatch.chdir(KEPT)

@@ -86,6 +86,7 @@ def totals(counters):
     return [getattr(counters, name) for name in ("gm_read_bytes", "gm_write_bytes", "macs", "transfers")]
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("soc", [A5, A2])
 @pytest.mark.parametrize(("kernel", "shape", "schedule", "values"), CASES)
 def test_counts_from_given_tensors_equal_the_emulators(kernel, shape, schedule, values, soc):

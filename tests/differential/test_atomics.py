@@ -135,6 +135,7 @@ def test_pypto_refuses_an_atomic_maximum():
         pypto.emit(program_of(tiled("td.atomic_max(y[ids[m], n], x[m, n])"), SHAPE))
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("seed", range(4))
 def test_the_pypto_model(seed):
     pytest.importorskip("torch")

@@ -41,12 +41,14 @@ def for_many_seeds(request):
     return run
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("soc", [A5, A2])
 @pytest.mark.parametrize("family", [generate_revisiting, generate_sharing, generate_branching, generate_scattering])
 def test_both_runs_agree_with_numpy(for_many_seeds, family, soc):
     for_many_seeds(family, lambda generated, rng: check_back_end(generated, rng, soc, on_emulator), usual=3)
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize(("soc", "back_end"), [(A5, on_emulator), (A2, on_emulator), (A5, on_pypto_model)])
 @pytest.mark.parametrize(
     "family", [generate_lookup, generate_images, generate_ragged, generate_taking, generate_many_axes]
@@ -69,6 +71,7 @@ def test_a_faulty_kernel_is_refused(for_many_seeds, family):
     for_many_seeds(family, check, usual=15)
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize(
     ("family", "soc", "back_end"),
     [

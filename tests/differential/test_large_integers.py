@@ -67,6 +67,7 @@ def test_the_eager_run(seed):
     check(seed, prepare)
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize("soc", [A5, A2])
 def test_the_emulator(seed, soc):
     check(f"{seed} on {soc}", compiled(on_emulator, soc, seed))

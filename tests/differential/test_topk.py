@@ -49,11 +49,13 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("seed", random.sample(range(1 << 30), count) if count else range(8))
 
 
+@pytest.mark.sweep(3)
 def test_generated_kernels_on_the_emulator(seed):
     rng = random.Random(seed)
     check_back_end(generate_ranking(rng), rng, (A5, A2)[seed % 2], on_emulator, shapes=2)
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize("number", range(3))
 def test_generated_kernels_on_the_pypto_model(number):
     pytest.importorskip("torch")

@@ -63,6 +63,7 @@ def weights_of(layer):
     return {name: tensor.numpy().astype(ml_dtypes.bfloat16) for name, tensor in tensors.items()}
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("soc", [A5, A2])
 def test_prefill_then_decode(decoder, reference, soc):
     theirs, x, expected = reference

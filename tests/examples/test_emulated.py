@@ -30,6 +30,7 @@ def run(example, shape, dtype, schedule):
     return outputs if isinstance(outputs, tuple) else (outputs,)
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize(
     ("name", "dtype"), [(name, dtype) for name, example in EXAMPLES.items() for dtype in example.dtypes], ids=str
 )
@@ -40,6 +41,7 @@ def test_every_shape(name, dtype):
         run(example, shape, dtype, schedule)
 
 
+@pytest.mark.sweep(4)
 @pytest.mark.parametrize("name", LONG_ROWS)
 def test_a_long_row(name):
     example = EXAMPLES[name]

@@ -33,6 +33,7 @@ def assert_read_back(problem, schedule=""):
         previous = program
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize(("name", "soc"), [(name, (A5, A2)[at % 2]) for at, name in enumerate(EXAMPLES)])
 def test_examples(name, soc):
     assert_read_back(problem_of(EXAMPLES[name].kernel, EXAMPLES[name].shapes[0], soc))

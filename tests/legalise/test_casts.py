@@ -51,6 +51,7 @@ def sources(arch):
     return [dtype for dtype in HELD[arch] if dtype.bits <= 16 or dtype is f32]
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize(("arch", "source"), [(arch, dtype) for arch in HELD for dtype in sources(arch)], ids=str)
 def test_every_value_to_every_dtype(arch, source):
     targets = [each for each in HELD[arch] if each is not i64 or arch == 3510]  # its temporaries would not fit

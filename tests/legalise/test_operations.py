@@ -21,6 +21,7 @@ SHAPE = 14, 128  # the most whose division of i64 fits the UB of a 910B
 SIZE = math.prod(SHAPE)
 HELD = {arch: [each for each in DTYPES if each in FEATURES[arch].dtypes] for arch in blocks.SOCS}
 TYPED = [(arch, dtype) for arch, dtypes in HELD.items() for dtype in dtypes]
+SAMPLE = f32, i32, bool_  # one of each kind, since a build takes seconds
 
 # The most that an f32 result may differ from the true one, in ulps. All others are exact.
 ULPS = {"div": 1, "exp": 1, "log": 1, "sqrt": 1} | {formula.name: formula.ulps for formula in FORMULAS if formula.ulps}
@@ -147,6 +148,7 @@ def quiet():
         yield
 
 
+@pytest.mark.sweep(dtype=SAMPLE)
 @pytest.mark.parametrize(
     ("arch", "dtype", "op"), [(*typed, op) for typed in TYPED for op in operations(typed[1])], ids=str
 )
@@ -172,6 +174,7 @@ def test_operation(arch, dtype, op):
         assert np.max(np.abs(got - true)[plain] / ulp) <= (ULPS[op] if dtype is f32 else 0.501)
 
 
+@pytest.mark.sweep(dtype=SAMPLE)
 @pytest.mark.parametrize(("arch", "dtype"), [typed for typed in TYPED if constant_cases(typed[1])], ids=str)
 def test_constant_operands(arch, dtype):
     a = operands(dtype)[0]
@@ -185,6 +188,7 @@ def test_constant_operands(arch, dtype):
         assert_same(got + zero, expected + zero)
 
 
+@pytest.mark.sweep(dtype=SAMPLE)
 @pytest.mark.parametrize(("arch", "dtype"), [typed for typed in TYPED if shifts(typed[1])], ids=str)
 def test_shifts(arch, dtype):
     a = operands(dtype)[0]
@@ -220,6 +224,7 @@ def nearest_bf16(integer):
     return float(round(Fraction(integer, unit)) * unit)
 
 
+@pytest.mark.sweep(source=SAMPLE)
 @pytest.mark.parametrize(
     ("arch", "source", "target"), [(*typed, to) for typed in TYPED for to in HELD[typed[0]]], ids=str
 )
@@ -230,6 +235,7 @@ def test_cast(arch, source, target):
     assert_same(results(arch, source)[f"to_{target}"], ops.convert(values, target))
 
 
+@pytest.mark.sweep(dtype=SAMPLE)
 @pytest.mark.parametrize(("arch", "dtype"), TYPED, ids=str)
 def test_views(arch, dtype):
     for target in HELD[arch]:
@@ -256,6 +262,7 @@ def test_a_remainder_is_exact_for_any_bits(arch):
     assert_same(blocks.run(built(arch, f32), {"a_f32": a, "b_f32": b}, {"N": 0}, {"number": 0.0})[0]["mod"], a % b)
 
 
+@pytest.mark.sweep(dtype=SAMPLE)
 @pytest.mark.parametrize(("arch", "dtype"), TYPED, ids=str)
 def test_scalars_are_converted(arch, dtype):
     assert_same(results(arch, dtype)["argument"], ops.convert(np.full(SHAPE, -2.5, np.float32), dtype))

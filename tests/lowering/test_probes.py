@@ -11,6 +11,7 @@ from support.schedules import random_schedule
 from tiledsl import In, Out, f16, f32
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("soc", [A5, A2])
 @pytest.mark.parametrize("name", PROBES)
 def test_probe_matches_the_eager_run(name, soc):
@@ -38,6 +39,7 @@ def test_a_reused_operand_that_the_vector_cores_prepare(soc):
     assert run.bytes_read["a"] == 40 * 130 * 2
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize("soc", [A5, A2])
 @pytest.mark.parametrize("sizes", [(8192, 8192), (1, 200_000), (200_000, 3)], ids=str)
 def test_a_default_schedule_is_found_at_any_size(sizes, soc):

@@ -35,6 +35,7 @@ REVISITS = {
 }
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("soc", [A5, A2])
 @pytest.mark.parametrize("name", REVISITS)
 def test_rows_that_a_task_revisits_stay_on_one_vector_core(name, soc):
@@ -92,6 +93,7 @@ SKIPS = {
 }
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("soc", [A5, A2])
 @pytest.mark.parametrize("name", SKIPS)
 def test_skipped_lanes_are_left_to_the_task_that_was_promised_them(name, soc):

@@ -60,6 +60,7 @@ CASES = {
 }
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("soc", [A5, A2])
 @pytest.mark.parametrize("name", CASES)
 def test_dead_lanes_are_skipped(name, soc):

@@ -45,6 +45,7 @@ def lags(program):
     return {stmt.pipeline.drain for stmt in core.walk(program.body) if isinstance(stmt, core.Loop) and stmt.pipeline}
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize(("name", "soc"), [(name, soc) for name, case in pipelined.CASES.items() for soc in case.socs])
 def test_no_number_of_stages_changes_a_bit(name, soc):
     plain = results(name, lowered(name, soc, 1), soc, on_emulator)
@@ -132,6 +133,7 @@ def test_too_few_flags_between_cores_names_stages_that_fit(soc):
     assert not lags(choose(problem, Schedule.parse("split t=1; stages t=1"))[1])
 
 
+@pytest.mark.sweep(4)
 @pytest.mark.parametrize("soc", [A5, A2])
 @pytest.mark.parametrize("stages", [1, 2, 3, 4])
 @pytest.mark.parametrize("name", ["attention", "mla"])

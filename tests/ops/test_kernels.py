@@ -8,6 +8,7 @@ from support.ops import CASES, KERNELS, expected_and_found
 pytest.importorskip("torch")
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("soc", ["Ascend950PR_9579", "Ascend910B2"])
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_a_kernel_matches_its_reference(case, soc):

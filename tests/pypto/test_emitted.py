@@ -30,6 +30,7 @@ torch = pytest.importorskip("torch")
 SMALL = {"M": 5, "N": 70, "K": 40, "B": 7}
 
 
+@pytest.mark.sweep(4)
 @pytest.mark.parametrize("name", PROBES)
 def test_probes_under_random_schedules(name):
     problem = problem_of(PROBES[name], SHAPE)
@@ -38,6 +39,7 @@ def test_probes_under_random_schedules(name):
         emitted(PROBES[name], SHAPE, schedule).check()
 
 
+@pytest.mark.sweep(4)
 @pytest.mark.parametrize("source", DTYPES, ids=str)
 def test_every_conversion_through_loads_gathers_and_scatters(source):
     for target in DTYPES:

@@ -14,6 +14,7 @@ from tiledsl.schedule import Schedule
 pytest.importorskip("torch")
 
 
+@pytest.mark.sweep(name=["rmsnorm", "rope_interleaved", "matmul_int8", "attention", "embedding"])
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_an_exported_example(name, tmp_path):
     """Small tiles on two cores, so that each core has several and the shapes stay quick to run."""

@@ -44,6 +44,7 @@ def contract_of(done):
     return json.loads(block)
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize("name", PROBES)
 def test_the_generated_reference_agrees_with_the_kernel(name, tmp_path):
     assert run_tests(export(PROBES[name], tmp_path, SHAPE), "two_tails")

@@ -14,6 +14,7 @@ from tiledsl.frontend import parse
 torch = pytest.importorskip("torch")
 
 
+@pytest.mark.sweep(4)
 @pytest.mark.parametrize("seed", range(40))
 @pytest.mark.parametrize("family", [generate, generate_taking, generate_many_axes])
 def test_a_generated_kernel(family, seed):

@@ -54,6 +54,7 @@ def linear(dtype, operand):
     return snippet(body, f"{tensors}, lost: i32 = 0")
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("operand", OPERANDS)
 @pytest.mark.parametrize("dtype", ["f32", "f16", "bf16", "f8e4m3", "f8e5m2", "i8"])
 def test_a_product(dtype, operand):
@@ -98,6 +99,7 @@ def test_noise_reaches_an_output_through_scratch():
     assert failed(checked, {"y": scaled(y, 1.01)})
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize(
     ("name", "dtype"), [(name, dtype) for name, example in EXAMPLES.items() for dtype in example.dtypes], ids=str
 )
@@ -110,6 +112,7 @@ def test_two_per_cent_on_any_output_of_an_example(name, dtype):
             assert failed(checked, checked.expected | {output: scaled(array)}) == [output]
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize("seed", range(12))
 def test_a_generated_kernel_passes_with_other_tiles(seed):
     rng = random.Random(seed)

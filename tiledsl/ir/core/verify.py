@@ -5,6 +5,7 @@ It may run after any lowering pass, so hand-offs, placements and flag ids are ch
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import fields, is_dataclass
@@ -49,13 +50,20 @@ def verify(program: core.Program, chip: Chip | None = None) -> None:
 
 def parts(node: object) -> Iterator[object]:
     """A node and all that it holds, at any depth. Expressions, buffers, tensors and spans are not opened."""
-    yield node
-    if isinstance(node, tuple):
-        for item in node:
-            yield from parts(item)
-    elif is_dataclass(node) and not isinstance(node, Expr | core.Buffer | core.Tensor | Span):
-        for each in fields(node):
-            yield from parts(getattr(node, each.name))
+    pending = [node]
+    while pending:
+        yield (part := pending.pop())
+        if isinstance(part, tuple):
+            pending += part[::-1]
+        elif names := _fields_backwards(part.__class__):
+            pending += [getattr(part, name) for name in names]
+
+
+@functools.cache
+def _fields_backwards(kind: type) -> tuple[str, ...]:
+    if not is_dataclass(kind) or issubclass(kind, Expr | core.Buffer | core.Tensor | Span):
+        return ()
+    return tuple(each.name for each in reversed(fields(kind)))
 
 
 def _repeated(names: Iterable[object]) -> list[object]:
