@@ -48,4 +48,4 @@ def test_the_real_frontend_keeps_every_constant(name):
 @real
 def test_the_real_frontend_refuses_what_it_should():
     with pytest.raises(CheckError, match="mutex_ids must be"):
-        installed.generate_cpp(emit(program_of(kernels.scaled, SHAPE)).replace("], [0", "], [32"))
+        installed.generate_cpp(emit(program_of(kernels.scaled, SHAPE)).replace("[0, 1])", "[32, 1])"))
