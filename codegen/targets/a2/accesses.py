@@ -8,6 +8,7 @@ lane, if any, falls on it, and gathers that.
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from itertools import product
 
 from tiledsl.chips.hardware import BLOCK_BYTES, LANES
 from tiledsl.errors import KernelError, Span
@@ -117,12 +118,32 @@ def stretched(builder: StepBuilder, node: Take, element: str) -> Lanes | None:
 
 def _gather_lanes(builder: StepBuilder, access: Access, index: Value) -> Lanes:
     page, own = _page(access), _rank(access, builder.grid)
-    rows, cols = (builder.iota(along & own, ZERO) for along in (ROWS, COLS))
-    terms, rank = [(rows, access.row_stride), (cols, access.col_stride), (index, 1)], own | rank_of(index)
-    if access.buffer.dtype.size > 1:
-        return _gather(builder, page, terms, access.offset, rank)
-    widened = builder.on(page.grid).cast(Lanes(page, COLS), "f16").array
-    return builder.cast(_gather(builder, widened, terms, access.offset, rank), page.element)
+    is_bytes, rank = access.buffer.dtype.size == 1, own | rank_of(index)
+    source = builder.on(page.grid).cast(Lanes(page, COLS), "f16").array if is_bytes else page
+    if own == FULL and index == integer(0) and (table := _strided_offsets(builder, access, source)):
+        found = _gather_at(builder, source, table, rank)
+    else:
+        rows, cols = (builder.iota(along & own, ZERO) for along in (ROWS, COLS))
+        terms = [(rows, access.row_stride), (cols, access.col_stride), (index, 1)]
+        found = _gather(builder, source, terms, access.offset, rank)
+    return builder.cast(found, page.element) if is_bytes else found
+
+
+def _strided_offsets(builder: StepBuilder, access: Access, source: Array) -> Lanes | None:
+    """The byte offsets of an access whose corners all lie in its page, as a transposition's do.
+
+    They need no clamp, and so only one step over the whole tile. The padding of a row repeats its last offset.
+    """
+    grid, start, size = builder.grid, access.offset.value, ELEMENT_BYTES[source.element]
+    reaches = (0, (grid.max_rows - 1) * access.row_stride), (0, (grid.max_cols - 1) * access.col_stride)
+    if start is None or not all(0 <= start + sum(corner) < source.grid.max_cols for corner in product(*reaches)):
+        return None
+    width = round_up(grid.max_cols, LANES)
+    padded = builder.on(replace(grid, cols=const(width), max_cols=width))
+    rows, cols = (padded.iota(along, ZERO) for along in (ROWS, COLS))
+    cols = padded.binary("Min", cols, integer(grid.max_cols - 1)) if width > grid.max_cols else cols
+    down = padded.affine(rows, access.row_stride * size, start * size)
+    return padded.binary("Add", down, padded.affine(cols, access.col_stride * size))
 
 
 def _sieved(builder: StepBuilder, access: Access, rank: int) -> Lanes | None:
@@ -158,6 +179,10 @@ def _gather(builder: StepBuilder, source: Array, terms: list[tuple[Value, int]],
     # The padding between rows is gathered too, so it must come out in range and aligned whatever it held.
     last = (source.grid.rows - 1) * (source.pitch // size) + source.grid.cols - 1
     table = builder.binary("Mul", builder.clamp(builder.broadcast(total, rank), last), integer(size))
+    return _gather_at(builder, source, table, rank)
+
+
+def _gather_at(builder: StepBuilder, source: Array, table: Lanes, rank: int) -> Lanes:
     whole = Operand(source, source.element, "whole")
     return builder.step("Gather", source.element, rank, whole, Operand(table.array, "u32"))
 
