@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal
 
+from tiledsl.analysis import dataflow as flow
 from tiledsl.analysis.lane_stops import stopping_inputs
 from tiledsl.errors import KernelError
 from tiledsl.ir import tile
@@ -36,8 +37,8 @@ class Problem:
 
     The shape steers choices and is where estimates are taken. The program that results serves every shape that meets
     its guards. `strided` names the tensors that are not contiguous; their outer strides become run-time arguments.
-    `integers` holds the values of integer arguments, for estimates only.
-    `tensors` holds the inputs whose integers steer the kernel, where they are known, also for estimates only.
+    `integers` and `floats` hold the values of scalar arguments, for estimates only.
+    `tensors` holds the inputs whose values steer the kernel, where they are known, also for estimates only.
     `back_end` says who will print the program.
     """
 
@@ -49,6 +50,7 @@ class Problem:
     tensors: Mapping[str, NDArray[Any]] = field(default_factory=dict, compare=False)
     back_end: BackEnd = "ascendc"
     invariance: Invariance | None = None
+    floats: Mapping[str, float] = field(default_factory=dict, compare=False)
 
     @property
     def bands(self) -> dict[str, tuple[int, int]]:
@@ -70,10 +72,22 @@ class Problem:
         return any(isinstance(size, Expr) and not varying.isdisjoint(size.symbols()) for size in sizes)
 
     @property
+    def bounding(self) -> list[tile.Definition]:
+        """The statements, in order, that load and compute the scalars from which the bounds of loops follow."""
+        statements, found = tile.walk(self.kernel.body), list[tile.Definition]()
+        needed = set[str]().union(*(flow.symbols(stmt) for stmt in statements if isinstance(stmt, tile.Steps)))
+        for stmt in reversed(statements):
+            if isinstance(stmt, tile.Full | tile.Scalar | tile.Op | tile.Load) and stmt.result.name in needed:
+                needed |= flow.names_in(stmt.operands)
+                found += [] if stmt.result.axes else [stmt]
+        return found[::-1]
+
+    @property
     def steering(self) -> set[str]:
-        """The inputs from which the kernel loads single integers, which may bound loops or decide branches."""
+        """The inputs from which the kernel loads single integers, or floats that go into the bounds of loops."""
         loads = (stmt for stmt in tile.walk(self.kernel.body) if isinstance(stmt, tile.Load))
         names = {load.tensor for load in loads if load.result.dtype.kind != "float" and not load.result.axes}
+        names.update(load.tensor for load in self.bounding if isinstance(load, tile.Load))
         return names.intersection(tensor.name for tensor in self.kernel.tensors if tensor.role == "in")
 
     @property

@@ -72,7 +72,8 @@ class Call:
         from tiledsl.codegen.cost import estimate, load_costs
 
         launch = self._launch
-        key = launch, tuple(self._integers.values()), *((name, id(array)) for name, array in self._data.items())
+        scalars = self._scalars if self._data else self._integers  # floats count only beside the values of tensors
+        key = launch, tuple(scalars.items()), *((name, id(array)) for name, array in self._data.items())
         if (known := self._times.get(key)) is None:
             costs = load_costs(launch.problem.chip, self._specialised._options.costs)
             known = self._times[key] = estimate(launch.executable.program, self._problem, costs).time_us
@@ -84,7 +85,7 @@ class Call:
 
     @property
     def _problem(self) -> Problem:
-        return replace(self._launch.problem, integers=self._integers, tensors=self._data)
+        return replace(self._launch.problem, integers=self._integers, tensors=self._data, floats=self._scalars)
 
     def __repr__(self) -> str:
         return f"<call of {self.kernel.name} at {_shape_text(self.shape)}>"

@@ -510,7 +510,8 @@ class Kernel:
         integers = {name: int(scalars[name]) for name in self._parameters.integers if name in scalars}
         chip = self._options.soc or target_device(None, self._options.device).chip
         parsed = self._definition.parsed(binding.dtypes, binding.dims)
-        return Problem(parsed, chip, binding.dims, binding.strided, integers, invariance=self._options.invariance)
+        problem = Problem(parsed, chip, binding.dims, binding.strided, integers, invariance=self._options.invariance)
+        return replace(problem, floats=scalars)
 
     def _for_tensor_frontend(self, problem: Problem) -> Module:
         """Stored winners were tuned as Ascend C, so they do not count."""

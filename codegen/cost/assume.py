@@ -79,7 +79,7 @@ def lookup_of(fetch: core.ScalarLoad, data: Data) -> Lookup | None:
     source = fetch.source
     if isinstance(source, core.Window) and source.tensor.name in data.given:
         return Lookup(fetch.name, data.given[source.tensor.name], source.origin, fetch.when)
-    return None
+    return data.computed.get(fetch.name)
 
 
 def _assumed(fetch: core.ScalarLoad, data: Data) -> Expr | None:
@@ -96,7 +96,7 @@ def _without_data(body: core.Body, outer: frozenset[str], data: Data) -> core.Bo
     for stmt in body:
         known = frozenset(unknowns.names)
         match stmt:
-            case core.ScalarLoad() if lookup_of(stmt, data) and known.isdisjoint(core.symbols(stmt)):
+            case core.ScalarLoad() if (found := lookup_of(stmt, data)) and known.isdisjoint(found.symbols()):
                 result.append(stmt)
             case core.ScalarLoad() if (taken := _assumed(stmt, data)) and known.isdisjoint(taken.symbols()):
                 result += [stmt, core.Let(stmt.name, taken)]

@@ -17,6 +17,7 @@ from tiledsl.ir.expr import ONE, ZERO, Expr
 
 from ..problem import Problem
 from .arrays import Numbers, evaluate
+from .computed import computed_bounds
 from .offsets import Offsets, even_offsets, scalar_loads
 
 FAR = 2**24  # beyond any extent that is likely, and safe to multiply
@@ -33,11 +34,14 @@ class Lookup:
     index: tuple[Expr, ...]
     when: Expr = ONE
 
+    def symbols(self) -> set[str]:
+        return flow.names_in((*self.index, self.when))
+
     def evaluate(self, values: Mapping[str, Numbers]) -> Numbers:
         """An index outside the tensor, as in a trip that is not taken, gives the nearest element."""
         places = zip(self.index, self.array.shape, strict=True)
         found = self.array[tuple(np.clip(evaluate(at, values), 0, size - 1) for at, size in places)]
-        found = np.clip(found.astype(np.int64), -_LARGEST, _LARGEST) * (evaluate(self.when, values) != 0)
+        found = np.clip(np.asarray(found, np.int64), -_LARGEST, _LARGEST) * (evaluate(self.when, values) != 0)
         return found if np.ndim(found) else int(found)
 
 
@@ -56,12 +60,13 @@ class Scope(dict[str, Numbers]):
 
 @dataclass(frozen=True, slots=True)
 class Data:
-    """What the model takes loaded integers to be. `given` and `offsets` go by tensor, and `bounds` by scalar."""
+    """What the model takes loaded integers to be. `given` and `offsets` go by tensor, and the others by scalar."""
 
     given: Mapping[str, Numbers]
     offsets: Mapping[str, Offsets]
     bounds: Mapping[str, int]
     stops: Mapping[str, int] = field(default_factory=dict)  # the scalars that the given tensors' extremes limit
+    computed: Mapping[str, Lookup] = field(default_factory=dict)
 
 
 def data_of(problem: Problem, values: Mapping[str, int]) -> Data:
@@ -76,13 +81,16 @@ def data_of(problem: Problem, values: Mapping[str, int]) -> Data:
         and array.shape == tuple(extent.evaluate(values) for extent in tensor.shape)
     }
     offsets = {name: even for name, even in even_offsets(kernel).items() if name not in given}
-    known = {*values, *tile.axes_of(kernel)}
+    tables = computed_bounds(problem, given, values) if given else {}
+    computed = {name: Lookup(name, *table) for name, table in tables.items()}
+    known = {*values, *tile.axes_of(kernel), *computed}
     for name, (tensor, index) in loads.items():
         if (tensor in given or tensor in offsets) and flow.names_in(index) <= known:
             known.add(name)
     arrays = ((name, problem.tensors.get(name)) for name in (problem.stopping if problem.tensors else ()))
     extremes = {name: (int(each.min()), int(each.max())) for name, each in arrays if each is not None and each.size}
-    return Data(given, offsets, _longest(kernel, values, known), last_stops(kernel, extremes) if extremes else {})
+    stops = last_stops(kernel, extremes) if extremes else {}
+    return Data(given, offsets, _longest(kernel, values, known), stops, computed)
 
 
 def _longest(kernel: tile.Kernel, values: Mapping[str, int], known: set[str]) -> dict[str, int]:

@@ -97,7 +97,7 @@ class _Work:
         for name, extent in self.extents.items():
             self.extents[name] = max(min(extent, data.stops.get(last_stop_name(name), extent)), 0)
         self.assumed: dict[str, Expr | int] = dict(data.bounds)
-        self.lookups: dict[str, Lookup] = {}
+        self.lookups = dict(data.computed)
         for name, (tensor, index) in scalar_loads(kernel).items():
             if tensor in data.offsets:
                 self.assumed[name] = data.offsets[tensor].at(index)

@@ -166,7 +166,7 @@ def _part(body: core.Body, data: Data, loop: core.Loop | None = None, changing: 
                 part.nodes.append(stmt)
             case core.Work():
                 if isinstance(stmt, core.ScalarLoad) and stmt.name in part.inputs and (found := lookup_of(stmt, data)):
-                    part.inputs = part.inputs - {stmt.name} | core.symbols(stmt)
+                    part.inputs = part.inputs - {stmt.name} | found.symbols()
                     part.nodes.append(found)
                     part.uneven = True
                 step = _step(stmt, loop)

@@ -72,6 +72,15 @@ def short_only(x: In[f32, B, N], lengths: In[i32, B], y: Out[f32, B]):
         y[b] = total
 
 
+@td.kernel
+def between(x: In[f32, B, N], edges: In[f16, B, 2], y: Out[f32, B], scale: f32 = 0.5):
+    for b in td.tasks(td.each(B)):
+        total, first = td.zeros(f32), td.floor(edges[b, 0] * scale).to(i32)
+        for n in td.steps(N, start=first, stop=td.maximum(edges[b, 1] * scale, 9).to(i32) + first):
+            total += td.sum(x[b, n], n)
+        y[b] = total
+
+
 PAGES = {"B": 3, "H": 16, "P": 9, "S": 32, "W": 7, "D": 64}
 CASES = [
     (paged, PAGES | {"H": 21}, "tile h=16 j=32; split w=3", {"lengths": [200, 0, 33]}),
@@ -107,6 +116,18 @@ def test_a_split_loop_without_data_counts_as_the_emulator_does_at_full_length(so
 def test_loops_without_data_are_as_long_as_they_can_be(kernel, lanes):
     schedule = "tile n=128" if kernel is short_only else "tile n=128; split n=4"
     assert estimate_of(kernel, schedule, N=8192, B=3).counters.read["x"] == 3 * lanes * 4
+
+
+@pytest.mark.parametrize("soc", [A5, A2])
+def test_bounds_that_are_computed_from_floats_follow_the_tensors_and_the_arguments(soc):
+    x, edges = np.ones((3, 1000), np.float32), np.array([[2.5, 0], [40.25, 100], [7, 300]], np.float16)
+    kernel = between.options(soc=soc, schedule="tile n=128; split n=1")
+    with td.recording() as calls:
+        lanes = kernel(x, edges, scale=2).sum()
+        kernel(x, edges, scale=0.1)
+    found = kernel.explain(x, edges, arguments={"scale": 2}, levers=False)
+    assert found.estimate.counters.read["x"] == 4 * lanes == 4 * (9 + 200 + 600)
+    assert calls[1].time_us < calls[0].time_us == pytest.approx(found.time_us)
 
 
 def test_one_long_paged_sequence_is_split_by_default():
