@@ -1,3 +1,5 @@
+import math
+
 import tiledsl as td
 from tiledsl import In, Out, f32
 
@@ -26,8 +28,9 @@ def normalise(
         moments[0, b, g] = guess + mean
         moments[1, b, g] = td.rsqrt(td.maximum(squares / (C * S) - mean * mean, 0) + eps)
     for b, g, c, s in td.tasks(td.each(B), td.each(G), C, S):
-        gain = gamma[g, c] * moments[1, b, g]
-        y[b, g, c, s] = ((x[b, g, c, s] - moments[0, b, g]) * gain + beta[g, c]).to(T)
+        mean, gain = moments[0, b, g], gamma[g, c] * moments[1, b, g]
+        centre = td.where(td.abs(gain) < math.inf, mean, 0)  # torch scales x and its mean apart, which infinities show
+        y[b, g, c, s] = ((x[b, g, c, s] - centre) * gain + (beta[g, c] - (mean - centre) * gain)).to(T)
 
 
 def group_norm(x, gamma, beta, num_groups, epsilon=1e-5):
