@@ -29,16 +29,26 @@ class Case:
         return math.isclose(baseline, max(10 * bound, 10), rel_tol=2e-3)
 
     def arguments(self, function):
-        """The function's arguments by name. Only integers wider than a byte have values, drawn from their ranges."""
+        """The arguments by name. Only boxes, and integers wider than a byte, have values, drawn as in the harness."""
         count = len(self.shapes)
         dtypes = self.dtypes + self.dtypes[-1:] * count
         ranges = self.ranges if any(isinstance(each, list) for each in self.ranges or ()) else [self.ranges] * count
         tensors = [_tensor(*each) for each in zip(self.shapes, dtypes, ranges + [None] * count, strict=False)]
         if self.operator == "moe_re_routing":  # its harness shares the rows evenly, as the counts must add up to them
             tensors[1].fill_(len(tensors[0]) // tensors[1].numel())[-1, -1] += len(tensors[0]) % tensors[1].numel()
+        if self.operator == "roi_align":
+            _draw_boxes(tensors[1], self.shapes[0], self.attributes["spatial_scale"])
         names = inspect.signature(function).parameters
         given = {name: value for name, value in self.attributes.items() if name in names and value is not None}
         return dict(zip((name for name in names if name not in given), tensors, strict=False)) | given
+
+
+def _draw_boxes(boxes, shape, scale):
+    """Each starts in the first half of its image, and spans a tenth to a half of it."""
+    draws = torch.rand(boxes.shape, generator=torch.Generator().manual_seed(0))
+    extent = (torch.tensor([shape[3], shape[2]]) - 1) / scale
+    corner, size = draws[:, 1:3] / 2 * extent, (0.1 + 0.4 * draws[:, 3:]) * extent
+    boxes.copy_(torch.cat([(draws[:, :1] * shape[0]).floor(), corner, corner + size], 1))
 
 
 def _tensor(shape, dtype, limits):

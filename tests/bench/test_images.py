@@ -84,5 +84,5 @@ def test_roi_align():
 
         return torch.cat(list(itertools.starmap(one, boxes.tolist())))
 
-    boxes = torch.tensor([[1, 0.5, 1, 23.5, 17], [0, 4, 3, 9.5, 8]])
+    boxes = torch.tensor([[1, 0.5, 1, 23.5, 17], [0, 4, 3, 9.5, 8], [1, -7, 12, 3, 22], [0, 26, -5, 31, 2]])
     check(cann_bench.roi_align, reference, draw(2, 3, 9, 12), boxes, outputHeight=2, outputWidth=3, spatial_scale=0.5)
