@@ -21,10 +21,13 @@ def convolve(
         taps[k, j] = w[j, k]
     for n, f, p in td.tasks(td.each(N), F, P):
         acc = td.zeros(f32, f, p)
-        for t in td.steps(td.each(K)):
-            row, col = p.pos // wo * sh + t // kw * dh - top, p.pos % wo * sw + t % kw * dw - left
-            for c in td.steps(C):
-                acc += td.dot(taps[c * kh * kw + t, f], td.load(pixels[n, row, col, c], other=0), over=c)
+        for i in td.steps(td.each(kh)):
+            part = td.zeros(f32, f, p)  # one long sum would lose the results near zero
+            for j in td.steps(td.each(kw)):
+                row, col = p.pos // wo * sh + i * dh - top, p.pos % wo * sw + j * dw - left
+                for c in td.steps(C):
+                    part += td.dot(taps[(c * kh + i) * kw + j, f], td.load(pixels[n, row, col, c], other=0), over=c)
+            acc += part
         y[n, f, p] = (acc + bias[f]).to(T)
 
 
