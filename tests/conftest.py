@@ -18,7 +18,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure():
-    gc.set_threshold(50_000)  # at the usual 700, collections take twice as long in all
+    gc.set_threshold(50_000)  # the usual 700 suits a smaller heap
 
 
 def pytest_collection_modifyitems(config, items):

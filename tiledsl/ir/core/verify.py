@@ -9,7 +9,7 @@ import functools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import fields, is_dataclass
-from typing import TYPE_CHECKING, assert_never
+from typing import TYPE_CHECKING, assert_never, cast
 
 from tiledsl.chips.hardware import DIRECT_PATHS, LEAST_ALIGNMENT, PATHS
 from tiledsl.dtypes import e8m0, u8
@@ -55,7 +55,7 @@ def parts(node: object) -> Iterator[object]:
         yield (part := pending.pop())
         if isinstance(part, tuple):
             pending += part[::-1]
-        elif names := _fields_backwards(part.__class__):
+        elif names := _fields_backwards(cast(type, type(part))):
             pending += [getattr(part, name) for name in names]
 
 
