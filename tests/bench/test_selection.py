@@ -6,6 +6,7 @@ import tiledsl as td
 from support.bench import check, draw, seeded_on_a_chip, torch  # noqa: F401
 
 import cann_bench  # isort: skip
+from cann_bench.level3._presence import lowest  # isort: skip
 
 
 @pytest.mark.parametrize(("dtype", "dim", "largest"), [(torch.int64, -1, False), (torch.float16, 1, True)], ids=str)
@@ -67,6 +68,16 @@ def test_unique(dtype):
     x = draw(5, 1111, dtype=dtype, low=-100, high=127)
     x[0, :3] = torch.tensor([-0.0, 0.0, math.inf if dtype.is_floating_point else 127])
     check(cann_bench.unique, torch.unique, x, return_inverse=True)
+
+
+def test_unique_of_integers_that_a_table_just_spans():
+    low = -(2**40)
+    x = low + torch.randint(2**18, (9000,)) // 1000 * 1000
+    x[0], x[-1] = low, low + 2**18 - 1
+    check(cann_bench.unique, torch.unique, x, return_inverse=True)
+    for beyond in (low + 2**18, 2**63 - 1):
+        x[-1] = beyond
+        assert lowest(x) is None
 
 
 def test_an_output_that_data_sizes_is_priced_without_a_run():

@@ -1,4 +1,4 @@
-"""Values of 8 or 16 bits are ticked off in a table, and wider ones sorted. As in the benchmark, none is NaN."""
+"""Values from a narrow range are ticked off in a table, and others sorted. As in the benchmark, none is NaN."""
 
 import torch
 
@@ -6,10 +6,9 @@ import tiledsl as td
 from tiledsl import In, Out, Scratch, f32, i32, i64
 
 from ._merge_sort import BLOCK, B, N, T, merge_sort
+from ._presence import PARTS, by_table, lowest
 
 Byte = td.dtype_var("Byte", td.i8, td.u8)
-Half = td.dtype_var("Half", td.f16, td.bf16)
-PARTS = 192
 
 
 def is_first(keys, b, j):
@@ -46,41 +45,6 @@ def of_sorted(
             td.store(inverse[origins[b * BLOCK + j]], rank.to(i64), mask=b * BLOCK + j.pos < N, unique=True)
 
 
-def mirrored(bits):
-    """From a sign and a magnitude to two's complement, or back. -0 becomes 0."""
-    return td.where(bits < 0, -(2**15) - bits, bits)
-
-
-@td.kernel
-def of_halves(
-    x: In[Half, N],
-    y: Out[Half, 2**16],
-    count: Out[i32],
-    inverse: Out[i64, N] | None = None,
-    *,
-    seen: Scratch[i32, 2**16],
-    ranks: Scratch[i32, 2**16],
-):
-    j, k = td.whole(BLOCK), td.whole(BLOCK)
-    for v in td.tasks(2**16):
-        seen[v] = td.zeros(i32, v)
-    for n in td.tasks(N):
-        td.atomic_max(seen[mirrored(x[n].view(td.i16).to(i32)) + 2**15], td.full(i32, 1, n))
-    for b in td.tasks(td.each(2**16 // BLOCK)):
-        start, is_there = td.zeros(i32), seen[b * BLOCK + j]
-        for p in td.steps(2**16, stop=b * BLOCK):
-            start += td.sum(seen[p], p)
-        _, at = td.topk(is_there.to(f32), j, into=k)
-        values = mirrored(b * BLOCK + at - 2**15).to(td.i16).view(Half)
-        td.store(y[start + k], values, mask=k.pos < td.sum(is_there, j), unique=True)
-        ranks[b * BLOCK + j] = start + td.cumsum(is_there, j) - 1
-        if b == 2**16 // BLOCK - 1:
-            count[()] = start + td.sum(is_there, j)
-    if inverse is not None:
-        for n in td.tasks(N):
-            inverse[n] = ranks[mirrored(x[n].view(td.i16).to(i32)) + 2**15].to(i64)
-
-
 @td.kernel
 def of_bytes(
     x: In[Byte, N],
@@ -114,8 +78,12 @@ def of_bytes(
 
 def unique(x, return_inverse=False):
     inverse = x.new_empty(x.numel(), dtype=torch.int64) if return_inverse else None
-    if tabled := {1: of_bytes, 2: of_halves}.get(x.element_size()):
-        y, count, _ = tabled(x.view(-1), inverse=inverse)
+    if x.element_size() == 1:
+        y, count, _ = of_bytes(x.view(-1), inverse=inverse)
+    elif x.element_size() == 2:
+        y, count, _ = by_table(x.view(-1), None, inverse)
+    elif not x.is_floating_point() and (low := lowest(x.view(-1))) is not None:
+        y, count, _ = by_table(x.view(-1), low, inverse)
     else:
         y, count, _ = of_sorted(*merge_sort(x.view(-1)), inverse=inverse, N=x.numel())
     return (y[: int(count)], inverse.view(x.shape)) if return_inverse else y[: int(count)]
