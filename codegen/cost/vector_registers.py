@@ -16,7 +16,21 @@ from tiledsl.chips.hardware import BLOCK_BYTES, LANES
 from tiledsl.dtypes import i32
 from tiledsl.ir import registers
 from tiledsl.ir.expr import Expr
-from tiledsl.ir.registers import Barrier, Compute, Gather, Instruction, Load, Mask, Reg, Repeat, Scatter, Store, Weave
+from tiledsl.ir.registers import (
+    Barrier,
+    Compute,
+    Gather,
+    Instruction,
+    Load,
+    Mask,
+    Reg,
+    Repeat,
+    Scatter,
+    Seam,
+    Squeeze,
+    Store,
+    Weave,
+)
 
 from .constants import Constants
 from .skeleton import trip_counts
@@ -26,6 +40,7 @@ _SLOW = frozenset(("exp", "expsub", "ln", "sqrt", "div"))
 _HALF_RATE_ON_INTEGERS = frozenset(("add", "sub", "mul", "adds", "muls", "neg", "abs", "arange", "cast"))
 _BANK_GROUPS = 8
 _BLOCK_STORE = 2.0  # cycles for a register stored by blocks, by the API appendix of CANN asc-devkit 9.1.0
+_SQUEEZE, _SEAM = 5.0, 8.0  # likewise, for a register of 32-bit lanes, and for the store that ends a run
 
 
 @dataclass(slots=True)
@@ -69,11 +84,13 @@ def _operands(instruction: Instruction) -> list[str]:
             return [source.name for source in instruction.sources]
         case Store():
             return [instruction.src.name]
+        case Squeeze():
+            return [instruction.src.name, instruction.mask.name]
         case Gather():
             return [instruction.index.name]
         case Scatter():
             return [instruction.src.name, instruction.index.name]
-        case Load() | Mask() | Barrier() | Repeat():
+        case Load() | Mask() | Seam() | Barrier() | Repeat():
             return []
         case _:
             assert_never(instruction)
@@ -140,6 +157,13 @@ class FunctionPricer:
             case Weave():  # it issues on one port of the two
                 run.units += 2 * c.arithmetic
                 return c.arithmetic_latency
+            case Squeeze():
+                run.units += _SQUEEZE
+                run.ports += c.load_store
+                return _SQUEEZE + c.arithmetic_latency + c.load_store_latency
+            case Seam():
+                run.ports += _SEAM
+                return _SEAM + c.load_store_latency
             case Store(block_stride=stride) if stride:
                 run.ports += _BLOCK_STORE
                 return c.load_store_latency + _BLOCK_STORE

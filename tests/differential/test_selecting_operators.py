@@ -62,7 +62,7 @@ def test_route(soc):
 
 
 def test_sorted_top(topk, soc):
-    x = np.random.default_rng(3).integers(0, 500, (2, 7001)).astype(np.float32)
+    x = np.random.default_rng(3).integers(0, 500, (2, 15001)).astype(np.float32)
     y, ids = topk.sorted_top.options(soc=soc)(x, K=2048)
     np.testing.assert_array_equal(ids, first(x.astype(np.float64), 2048))
     np.testing.assert_array_equal(y, np.take_along_axis(x, ids, 1))

@@ -55,6 +55,13 @@ def test_generated_kernels_on_the_emulator(seed):
     check_back_end(generate_ranking(rng), rng, (A5, A2)[seed % 2], on_emulator, shapes=2)
 
 
+def test_generated_kernels_with_a_threshold_at_any_size(seed, monkeypatch):
+    monkeypatch.setattr("tiledsl.codegen.ops.topk.threshold._MANY", 1)
+    monkeypatch.setattr("tiledsl.codegen.ops.topk.threshold._LANES_PER_BIT", 0)
+    rng = random.Random(seed)
+    check_back_end(generate_ranking(rng, (9, 12, 20), ("f32", "f16", "bf16", "i8")), rng, A5, on_emulator, shapes=1)
+
+
 @pytest.mark.sweep(3)
 @pytest.mark.parametrize("number", range(3))
 def test_generated_kernels_on_the_pypto_model(number):
@@ -120,6 +127,49 @@ def test_a_long_prior_fills_up_in_each_part_of_a_split(soc):
     checked_run(FOLD, {"M": 3, "N": 1000, "K": 257}, "tile m=2 n=128; split n=2", soc, given={"x": x})
 
 
+def few_kinds(dtype, shape):
+    """Rows with many ties and every extreme. One is all -inf, and one has distinct numbers."""
+    rng = np.random.default_rng(0)
+    x = rng.choice([-np.inf] * 20 + [-3, -1e-7, -0.0, 0, 2**-24, 1, 1.001] * 3 + [np.inf, np.nan, -np.nan], shape)
+    x[0], x[1] = -np.inf, rng.normal(size=shape[1])
+    return x.astype(dtype)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "loop", "scores", "largest", "schedule"),
+    [
+        ("f32", "N", "x[m, n]", True, "tile m=1 n=6208"),
+        ("f16", "N, start=9", "x[m, n]", False, "tile m=2 n=3712; split n=2; buffers 1"),
+        ("f16", "N, stop=m.pos * 5000 + 70", "x[m, n - 2]", True, "tile m=2 n=3712; buffers 1"),
+    ],
+)
+def test_a_long_fold_selects_by_a_threshold(dtype, loop, scores, largest, schedule):
+    body = f"""
+    k = td.whole(K)
+    for m in td.tasks(M):
+        values, at = td.full({dtype}, 7, m, k), td.full(i32, -1, m, k)
+        for n in td.steps({loop}):
+            values, at = td.topk({scores}, n, into=k, largest={largest}, prior=(values, at))
+        y[m, k], ids[m, k] = values, at
+    """
+    kernel, shape = snippet(body, PARAMETERS.replace("f32", dtype)), {"M": 3, "N": 12500, "K": 700}
+    assert "Squeeze" in core_text.format_program(program_of(kernel, shape, schedule)).title()
+    checked_run(kernel, shape, schedule, given={"x": few_kinds(f"float{dtype[1:]}", (3, 12500))})
+
+
+@pytest.mark.parametrize(("dtype", "prior"), [("u8", "None"), ("i16", "(y[m, k], ids[m, k] % 9 - 2)")])
+def test_a_threshold_among_integers(dtype, prior):
+    body = f"""
+    n, k = td.whole(N), td.whole(K)
+    for m in td.tasks(td.each(M)):
+        y[m, k], ids[m, k] = td.topk(x[m, n], n, into=k, largest=False, prior={prior})
+    """
+    kernel = snippet(body, PARAMETERS.replace("f32", f"td.{dtype}").replace("Out", "td.InOut"))
+    limits = np.iinfo({"u8": np.uint8, "i16": np.int16}[dtype])
+    x = np.random.default_rng(0).integers(limits.min, limits.max, (2, 4700), limits.dtype, endpoint=True)
+    checked_run(kernel, {"M": 2, "N": 4700, "K": 130}, given={"x": x})
+
+
 def test_an_unrolled_top_k_may_keep_no_lanes():
     body = """
     g, n, k = td.whole(3), td.whole(N), td.whole(K)
@@ -146,10 +196,13 @@ def test_the_axes_of_a_top_k_may_be_unrolled():
     checked_run(kernel, {"M": 9, "K": 70})
 
 
-def test_every_text_reads_back():
-    problem = problem_of(FOLD, SHAPE)
+@pytest.mark.parametrize(
+    ("shape", "schedule"), [(SHAPE, "tile n=160; split n=2"), ({"M": 1, "N": 20000, "K": 128}, "tile n=8192")]
+)
+def test_every_text_reads_back(shape, schedule):
+    problem = problem_of(FOLD, shape)
     assert parse_kernel(format_kernel(problem.kernel)) == problem.kernel
-    for name, program in passes(problem, choose(problem, Schedule.parse("tile n=160; split n=2"))[0]):
+    for name, program in passes(problem, choose(problem, Schedule.parse(schedule))[0]):
         if name in ("split_reductions", "fuse"):
             assert isinstance(program, scheduled.Program)
             text = scheduled_text.format_program(program)

@@ -141,6 +141,26 @@ class Scatter:
 
 
 @dataclass(frozen=True, slots=True)
+class Squeeze:
+    """Appends the enabled lanes of `src` to the run of elements at `offset`. They pass through `dst`."""
+
+    dst: Reg
+    pointer: Pointer
+    offset: Expr
+    src: Reg
+    mask: Reg
+
+
+@dataclass(frozen=True, slots=True)
+class Seam:
+    """Starts the run that `Squeeze` appends to, or writes out its last elements. One run is open at a time."""
+
+    pointer: Pointer
+    offset: Expr
+    ends: bool = False
+
+
+@dataclass(frozen=True, slots=True)
 class Compute:
     """One of `OPERATIONS`."""
 
@@ -188,7 +208,7 @@ class Repeat:
     unroll: int = 1
 
 
-Instruction = Mask | Load | Store | Gather | Scatter | Compute | Weave | Barrier | Repeat
+Instruction = Mask | Load | Store | Gather | Scatter | Squeeze | Seam | Compute | Weave | Barrier | Repeat
 
 
 @dataclass(frozen=True, slots=True)
@@ -232,7 +252,7 @@ def results(instruction: Instruction) -> tuple[Reg, ...]:
     """The registers that an instruction writes, apart from those inside it."""
     if isinstance(instruction, Weave):
         return instruction.results
-    return (instruction.dst,) if isinstance(instruction, Mask | Load | Gather | Compute) else ()
+    return (instruction.dst,) if isinstance(instruction, Mask | Load | Gather | Squeeze | Compute) else ()
 
 
 def walk(body: tuple[Instruction, ...]) -> Iterator[Instruction]:

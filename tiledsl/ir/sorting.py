@@ -1,4 +1,4 @@
-"""The sort unit's work in the core IR, which is the same on every architecture.
+"""Sorting in the core IR: the sort unit's work, which is the same on every architecture, and selection in registers.
 
 A record is an `f32` key and an `i32` tag, in two elements of an `i32` buffer. A run is records in falling order of
 their keys, with NaN first. Equal keys keep their order. Each statement is issued once for each of `rows` rows of its
@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from tiledsl.chips.hardware import LANES
 from tiledsl.errors import Span
 from tiledsl.ir.core import Buffer, Pipe, Tile, Work
 from tiledsl.ir.expr import Expr
@@ -18,6 +19,7 @@ RECORD = 2  # elements
 MOST_REPEATS = 255
 MOST_WAYS = 4  # the runs that one merge takes
 LONGEST_RUN = 4095  # that a merge takes
+COUNTED = 8 * LANES  # keys, which one trip of a selection counts
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,6 +79,40 @@ class MergeRuns(Work):
         """The groups that one instruction takes: all, if each is four like runs with nothing between them."""
         is_dense = self.lengths == (self.lengths[0],) * MOST_WAYS and sum(self.lengths) == self.step
         return self.groups if is_dense and self.groups <= MOST_REPEATS else 1
+
+
+@dataclass(frozen=True, slots=True)
+class Select(Work):
+    """Keeps the `count` greatest `i32` keys of the `sources` end to end, unsorted, on a chip with vector registers.
+
+    First come those above the least that is kept and then those that equal it, each in the order of their lanes. Only
+    the first `bits` of a key may be set. The `lengths` are multiples of `COUNTED`, and reach the count together. The
+    first sources have `source_tags`, and a lane of any other has its own number as its tag. `scratch` is as long
+    as all the sources.
+    """
+
+    keys: Tile
+    tags: Tile
+    sources: tuple[Tile, ...]
+    source_tags: tuple[Tile, ...]
+    lengths: tuple[Expr, ...]
+    scratch: Buffer
+    count: int
+    bits: int
+    rows: Expr
+    span: Span
+
+    @property
+    def pipe(self) -> Pipe:
+        return Pipe.V
+
+    @property
+    def reads(self) -> tuple[Buffer, ...]:
+        return tuple(source.buffer for source in (*self.sources, *self.source_tags))
+
+    @property
+    def writes(self) -> tuple[Buffer, ...]:
+        return self.scratch, self.tags.buffer, self.keys.buffer
 
 
 def room_for(records: int) -> int:

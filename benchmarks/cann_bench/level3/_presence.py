@@ -1,4 +1,4 @@
-"""The distinct values of a tensor, by a table with an entry for each code: a 16-bit float, or an integer less the least.
+"""The distinct values of a tensor, by a table of codes. A code is a 16-bit float, or an integer less the least.
 
 Ticking off a code takes a transfer of its own. So the tensor is read in rounds that double in length, and each round
 leaves out the codes that it finds in a copy of the table on chip, which has a bit for each.

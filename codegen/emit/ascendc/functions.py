@@ -24,6 +24,8 @@ from tiledsl.ir.registers import (
     Repeat,
     Scalar,
     Scatter,
+    Seam,
+    Squeeze,
     Store,
     Weave,
 )
@@ -35,6 +37,7 @@ from .syntax import INDENT, TYPES
 
 _SCALAR_TYPES = {"count": "uint16_t", "i32": "int32_t", "f32": "float"}
 _MEMORY = {"load": "VEC_LOAD", "store": "VEC_STORE", "all": "VEC_ALL"}
+_UNWRITTEN = "@unwritten"  # the register in which the elements after the last whole block of a run wait
 _UNSIGNED = {1: "uint8_t", 2: "uint16_t", 4: "uint32_t"}
 
 # By the bytes of an element that is narrower than its lane.
@@ -163,6 +166,8 @@ class _Definition:
         for dtype, names in assigned.items():
             ctype = "MaskReg" if dtype is bool_ else f"RegTensor<{TYPES[dtype]}>"
             self.lines += syntax.wrapped(f"Reg::{ctype} ", names, ";", self.indent)
+        if any(isinstance(instruction, Seam) for instruction in registers.walk(nest.body)):
+            self.line(f"Reg::UnalignRegForStore {self.names.of(_UNWRITTEN)};")
         for instruction in nest.body:
             self.instruction(instruction)
 
@@ -186,6 +191,15 @@ class _Definition:
             case Scatter(pointer, index, src, mask):
                 source = self.viewed(src, "uint8_t" if pointer.dtype.size == 1 else TYPES[pointer.dtype])
                 self.call("Scatter", self.base(pointer), source, self.index(index, pointer), self.reg(mask))
+            case Squeeze(dst, pointer, offset, src, mask):
+                ctype, held = TYPES[src.dtype], self.names.of(_UNWRITTEN)
+                self.call(f"Squeeze<{ctype}, Reg::GatherMaskMode::STORE_REG>", *map(self.reg, (dst, src, mask)))
+                store = f"StoreUnAlign<{ctype}, Reg::PostLiteral::POST_MODE_UPDATE>"
+                self.call(store, self.address(pointer, offset), self.reg(dst), held)
+            case Seam(pointer, offset, ends=True):
+                self.call("StoreUnAlignPost", self.address(pointer, offset), self.names.of(_UNWRITTEN))
+            case Seam():
+                self.call("ClearSpr<SpecialPurposeReg::AR>")
             case Weave(results, sources, size, apart):
                 operands = (self.viewed(reg, _UNSIGNED[size]) for reg in (*results, *sources))
                 self.call("DeInterleave" if apart else "Interleave", *operands)

@@ -169,6 +169,8 @@ class FunctionPrinter:
                     self.compute(instruction)
                 case reg.Weave():
                     self.weave(instruction)
+                case reg.Squeeze() | reg.Seam():
+                    raise AssertionError("a top-k selects by a threshold only in Ascend C")
                 case reg.Barrier(earlier, later):
                     self.code.add(f"vf.mem_bar(mode=pl.MemBarMode.{_BARRIERS[earlier, later]})")
                 case reg.Repeat():

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from tiledsl.ir.statement import Value
+
+from ...passes.context import Context
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,3 +25,9 @@ class Entries:
     is_packed: bool = False
     is_sorted: bool = False
     is_fresh: bool = False
+
+
+def has_enough(parts: Iterable[Entries], into: str, context: Context) -> bool:
+    """Whether one part alone is sure to fill the lanes of an axis."""
+    full = (context.axes[part.axis] for part in parts if part.is_full)
+    return any(axis.kind == "whole" and axis.size >= context.axes[into].size for axis in full)

@@ -8,21 +8,20 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial, reduce
 
-from tiledsl.dtypes import f32, i32
+from tiledsl.dtypes import i32
 from tiledsl.ir import tile
 from tiledsl.ir.reductions import NOWHERE
 from tiledsl.ir.statement import Value
 
 from ...passes.builder import Builder
 from .entries import Entries
-
-_NAN = 0x7FC00000
+from .keys import key_of, number_of
 
 
 def by_rounds(stmt: tile.TopK, parts: Sequence[Entries], count: int, build: Builder) -> tuple[Value, Value, Value]:
     """The values, as `f32` or `i32`; the positions, but in missing lanes; and those, found if possible without them."""
     op, number = build.op, partial(build.full, i32)
-    rows, is_float = [axis for axis in stmt.at.axes if axis != stmt.into], stmt.values.dtype.kind == "float"
+    rows = [axis for axis in stmt.at.axes if axis != stmt.into]
     least, beyond = number(i32.lowest), number(i32.highest)
     has_least = stmt.values.dtype is i32  # a value may have the least key, so its lane must show that it is gone
 
@@ -30,7 +29,7 @@ def by_rounds(stmt: tile.TopK, parts: Sequence[Entries], count: int, build: Buil
         build.body.append(tile.Reduce(result := build.value(fold, i32, rows), fold, source, axis, None, build.span))
         return result
 
-    keys = [_key(part.values, stmt.largest, build) for part in parts]
+    keys = [key_of(part.values, stmt.largest, build) for part in parts]
     lanes = [build.pos(part.axis, i32) for part in parts]
 
     def strike(at: int, is_gone: Value) -> None:
@@ -55,23 +54,4 @@ def by_rounds(stmt: tile.TopK, parts: Sequence[Entries], count: int, build: Buil
         best = op("where", is_rank, top, best, name="best")
         positions = op("where", is_rank, winner, positions, name="at")
     is_missing = op("lt", positions, number(0)) if has_least else op("eq", best, least)
-    best = best if stmt.largest else op("bitnot", best, name="best")
-    if is_float:
-        best = build.define(build.value("best", f32, best.axes), "view", _mirrored(best, build))
-    return best, positions, is_missing
-
-
-def _key(values: Value, largest: bool, build: Builder) -> Value:
-    if values.dtype.kind == "float":
-        wide = build.cast(values, f32)
-        bits = build.define(build.value("bits", i32, wide.axes), "view", wide)
-        key = build.op("where", build.op("eq", wide, wide), _mirrored(bits, build), build.full(i32, _NAN), name="key")
-    else:
-        key = build.cast(values, i32)
-    return key if largest else build.op("bitnot", key, name="key")
-
-
-def _mirrored(bits: Value, build: Builder) -> Value:
-    """From a sign and a magnitude to two's complement, or back. -0 becomes 0."""
-    is_negative = build.op("lt", bits, build.full(i32, 0))
-    return build.op("where", is_negative, build.op("sub", build.full(i32, i32.lowest), bits), bits, name="key")
+    return number_of(best, stmt.values.dtype, stmt.largest, build), positions, is_missing

@@ -17,6 +17,7 @@ from tiledsl.ir import scheduled as sir
 from tiledsl.ir.core import Space
 from tiledsl.ir.expr import ZERO, Expr, round_up
 from tiledsl.ir.scheduled import Memory, View, placed
+from tiledsl.ir.sorting import COUNTED
 from tiledsl.ir.statement import Value, bodies, walk
 
 from ...names import Unique
@@ -44,11 +45,12 @@ def dense_view(
     copies: int = 1,
     lead: int = 0,
     above: int = 0,
+    unit: int = LANES,
 ) -> View:
     """A new buffer in UB that holds a tile under `above` unused rows, each row after `lead` or more unused elements."""
     rows, cols = row_and_col([tiles[axis].size for axis in value.axes], 1)
     lead = round_up(lead, LANES)
-    pitch = lead + round_up(cols, LANES)
+    pitch = lead + round_up(cols, unit)
     buffer = core.Buffer(names.fresh(f"{label}_ub"), label, Space.UB, value.dtype, above + rows, pitch, copies)
     return View(buffer, value.axes, (pitch, 1)[2 - len(value.axes) :], ex.const(above * pitch + lead))
 
@@ -79,7 +81,8 @@ class _Bufferiser:
             elif isinstance(stmt, sir.Sort):
                 for value in (each for each in (*flow.values_read(stmt), *stmt.results) if each not in self._views):
                     in_order = replace(value, axes=stmt.order(value))
-                    self._views[value] = dense_view(self._label(value), in_order, self._tiles, self._context.names)
+                    label, unit = self._label(value), COUNTED if stmt.bits else LANES
+                    self._views[value] = dense_view(label, in_order, self._tiles, self._context.names, unit=unit)
             elif isinstance(stmt, sir.Deinterleave):
                 self._views[stmt.result] = _shifted(self._views[stmt.source], stmt.residue)
             elif isinstance(stmt, sir.Accumulate) and stmt.total not in self._views:

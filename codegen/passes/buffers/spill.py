@@ -54,9 +54,10 @@ class _Spilling:
         if isinstance(stmt, sir.Store) and stmt.gaps != "cover":
             index = tuple(spill(place) if isinstance(place, Value) else place for place in stmt.index)
             return replace(stmt, index=index, value=spill(stmt.value, stmt.axes), mask=stmt.mask and spill(stmt.mask))
-        if isinstance(stmt, sir.Sort):  # it can read a carried value where that lies
+        if isinstance(stmt, sir.Sort):  # the sort unit can read a carried value where that lies
+            in_place = () if stmt.bits else self._owner
             moved = (
-                each for each in flow.values_read(stmt) if each.name not in self._owner or each.axes != stmt.order(each)
+                each for each in flow.values_read(stmt) if each.name not in in_place or each.axes != stmt.order(each)
             )
             return flow.Renaming({each.name: spill(each, stmt.order(each)) for each in dict.fromkeys(moved)})(stmt)
         if isinstance(stmt, sir.Interleave):

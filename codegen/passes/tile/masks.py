@@ -57,7 +57,7 @@ class _Masking:
         self._promised = {stmt.tensor for stmt in walk(phase) if isinstance(stmt, sir.Store) and stmt.unique}
         self._sources = flow.definitions(phase)
         self._rankings = Rankings(phase)
-        self._empty_at: dict[tuple[Value, str], Expr] = {}  # where along an axis carried positions are all missing
+        self._empty_folds: dict[tuple[Value, str], tuple[Expr, Expr]] = {}  # the limits of folds that start empty
         self._symbols = flow.all_symbols(phase)
         self._live: dict[str, Live] = {}
         self._bounds: Live = ()  # of the enclosing loops
@@ -371,9 +371,9 @@ class _Masking:
         if (
             len(parts) == 2
             and parts[1].is_full
-            and (start := self._empty_at.get((stmt.prior[1], stmt.axis))) is not None
+            and (limits := self._empty_folds.get((stmt.prior[1], stmt.axis))) is not None
         ):
-            fold_top(stmt, parts, fill, self._context.axes[stmt.axis].origin - start, build, self._context)
+            fold_top(stmt, parts, fill, limits, build, self._context)
         else:
             select_top(stmt, parts, fill, build, self._context)
 
@@ -409,9 +409,10 @@ class _Masking:
         head = Builder(self._context.names, loop.span)
         lanes, rows = self._row_bounds(loop.axis, start, stop, head)
         outer, self._bounds = self._bounds, _join(self._bounds, lanes)
-        if not isinstance(start, Value):
+        if not (isinstance(start, Value) or isinstance(stop, Value)) and loop.every == 1:
+            limits = self._context.limits(replace(loop, start=start, stop=stop))
             empty = (carry.inner for carry in loop.carries if self._rankings.is_empty(carry.init))
-            self._empty_at |= {(inner, loop.axis): ex.maximum(start or ex.ZERO, 0) for inner in empty}
+            self._empty_folds |= {(inner, loop.axis): limits for inner in empty}
         inside, masks = self._loop_body(loop)
         self._bounds, inside.span = outer, loop.span
         carries = []

@@ -23,7 +23,7 @@ from ..mapping.subcore import Subcore
 from .blocks import Blocks
 from .cube import Cube
 from .dma import Dma
-from .sorts import merge_sort
+from .sorts import merge_sort, select
 
 
 def to_core(program: sir.Program, options: Options) -> core.Program:
@@ -109,6 +109,8 @@ class _Translation:
                 return self._cube.multiply(stmt, first, scaled=isinstance(load, sir.Load) and bool(load.scales))
             case sir.Call():
                 return self._blocks.call(stmt)
+            case sir.Sort() if stmt.bits:
+                return select(stmt, self._subcore, self._context)
             case sir.Sort():
                 return merge_sort(stmt, self._uses, self._subcore, self._context)
             case sir.Let():

@@ -14,10 +14,21 @@ from tiledsl.chips.hardware import LANES, Space
 from tiledsl.dtypes import DType, bool_, f32, i32
 from tiledsl.ir import core, vector
 from tiledsl.ir import scheduled as sir
-from tiledsl.ir.expr import ONE, ZERO, Expr, const, lt, round_up
+from tiledsl.ir.expr import ONE, ZERO, Expr, ceil_quot, const, lt, round_up
 from tiledsl.ir.reductions import MOST_RANKS, NOWHERE
 from tiledsl.ir.scheduled import view_of
-from tiledsl.ir.sorting import LONGEST_RUN, MOST_REPEATS, MOST_WAYS, RECORD, RUN, MergeRuns, SortRuns, room_for
+from tiledsl.ir.sorting import (
+    COUNTED,
+    LONGEST_RUN,
+    MOST_REPEATS,
+    MOST_WAYS,
+    RECORD,
+    RUN,
+    MergeRuns,
+    Select,
+    SortRuns,
+    room_for,
+)
 from tiledsl.ir.statement import Value
 
 from ...overflow import CapacityError
@@ -44,6 +55,34 @@ class _Run(NamedTuple):
 def merge_sort(sort: sir.Sort, used: Container[str], subcore: Subcore, context: Context) -> core.Body:
     """It writes only the results whose names are `used`."""
     work = _MergeSort(sort, subcore, context).work(used)
+    return tuple(stmt for each in work for stmt in when(subcore.computes(sort.rows), each))
+
+
+def select(sort: sir.Sort, subcore: Subcore, context: Context) -> core.Body:
+    """A sort that only chooses. Its rows are padded with the least key, and the target does the rest."""
+    assert sort.keys and sort.bits
+    row = subcore.axes[sort.rows[0]] if sort.rows else None
+    rows, most_rows = (row.length, row.size) if row else (ONE, 1)
+    *axes, into = (subcore.axes[view_of(value).axes[-1]] for value in (*sort.sources, sort.keys))
+    rooms = [round_up(axis.size, COUNTED) for axis in axes]
+    lengths = [ceil_quot(axis.length, COUNTED) * COUNTED for axis in axes] if len(axes) > 1 else [const(rooms[0])]
+    work: list[core.Stmt] = []
+    for source, axis, length, room in zip(map(_access, sort.sources), axes, lengths, rooms, strict=True):
+        nodes = (
+            vector.Read("old", source),
+            *_padded("old", i32, axis.length, i32.lowest),
+            vector.Write(source, "padded"),
+        )
+        block = vector.Block(rows, const(room), (most_rows, room), nodes, False, sort.span)
+        work += when(lt(axis.length, length), vector.Vector((block,), 1)) if axis.length != length else ()
+    scratch = core.Buffer(context.names.fresh("kept_ub"), "kept", Space.UB, i32, 1, sum(rooms))
+    (keys, tags), sources, source_tags = (
+        tuple(core.Tile(view.buffer, page=view.page) for view in map(view_of, values))
+        for values in (sort.results, sort.sources, sort.source_tags)
+    )
+    work.append(
+        Select(keys, tags, sources, source_tags, tuple(lengths), scratch, into.size, sort.bits, rows, sort.span)
+    )
     return tuple(stmt for each in work for stmt in when(subcore.computes(sort.rows), each))
 
 

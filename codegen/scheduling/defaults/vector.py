@@ -20,6 +20,7 @@ _LONG_TILE, SHORT_TILE = 16384, 4096  # lanes: long transfers, or a short ramp a
 _WHOLE_ROW = 16384  # the longest row worth trying to hold, so that it is read once
 _SHORTEST_RUN = 512  # lanes: a shorter transfer costs more than an idle core
 _SORTED_TILES = 6144, 4096  # lanes: whole runs of 2,048 to merge, in room that the outputs' second buffers would take
+_THRESHOLD_BYTES = 18  # of UB for each lane: its score, key and tag, and half as much again for what the top-k keeps
 _MOST_ROWS = 1024
 _SHORT_LOOP = 8  # tiles for each core
 _FEWER_CORES = 4  # times: on a short loop, each core that is launched may cost more than it saves
@@ -42,11 +43,21 @@ def guesses(traits: Traits, partial: Schedule) -> Iterator[Schedule]:
         if sorts := {name: size for name in traits.ranked if traits.loops[name].extent > size}:
             tiles = _spread(tiling(traits, size, sorts) | dict(partial.tile), traits, partial)
             yield Schedule(tile=tiles, buffers=1, buffers_of=dict.fromkeys(traits.loaded, 2))
+    yield from _threshold_guesses(traits, partial)
     yield from split_reductions(spread[-1], traits, partial, cut)
     tiles, most = {**tilings[-1], **partial.tile}, partial.cores or traits.cores
     is_short = any(traits.trips(name, tiles) <= _SHORT_LOOP * most for name in traits.dealable)
     for cores in (most, max(most // _FEWER_CORES, 1))[: 1 + is_short]:
         yield from deal_loops(tiles, traits, replace(partial, cores=cores), cut)
+
+
+def _threshold_guesses(traits: Traits, partial: Schedule) -> Iterator[Schedule]:
+    """A top-k that selects by a threshold wants a long tile, whose one buffer is free again while it searches."""
+    chip = traits.context.chip
+    long = {name: fitted(traits, name, chip.ub_bytes // _THRESHOLD_BYTES) for name in traits.ranked}
+    if chip.features.registers and max(long.values(), default=0) > max(_SORTED_TILES):
+        tiles = tiling(traits, max(long.values()), long) | dict(partial.tile)
+        yield Schedule(tile=_spread(tiles, traits, partial), buffers=1)
 
 
 def table_guesses(traits: Traits, partial: Schedule) -> Iterator[Schedule]:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Literal
 from tiledsl.dtypes import bf16, bool_, f8e4m3, f8e5m2, f16, f32, i8, i16, i32, u8
 from tiledsl.ir import core
 from tiledsl.ir.registers import Barrier, Function
+from tiledsl.ir.sorting import Select
 from tiledsl.ir.vector import Block, Vector
 
 from ..common.expand import Native, expand
@@ -16,6 +17,7 @@ from ..common.values import COMPARISONS
 from .groups import without_indices
 from .nest import build_nest
 from .scope import FunctionScope
+from .threshold import selection
 from .unroll import with_full_rows
 
 if TYPE_CHECKING:
@@ -45,12 +47,14 @@ _HAZARDS: tuple[tuple[Kind, Kind], ...] = (("store", "load"), ("load", "store"),
 
 
 def legalise(program: core.Program, chip: Chip, saves_room: bool = False) -> core.Program:
-    """Replaces every `Vector` by a `registers.Function`, which reads and writes the same buffers.
+    """Replaces every `Vector` and `Select` by a `registers.Function`, which reads and writes the same buffers.
 
     Work on short rows gets a second function, for the tiles in which they are full.
     """
 
     def rule(stmt: core.Stmt) -> tuple[core.Stmt]:
+        if isinstance(stmt, Select):
+            return (selection(stmt),)
         if not isinstance(stmt, Vector):
             return (stmt,)
         blocks = [without_indices(expand(block, NATIVE)) for block in stmt.blocks]

@@ -301,6 +301,8 @@ class Sort(Statement):
     It sorts each row, along `rows`, of all `sources` end to end. Those that are `presorted` are in order already.
     `keys` and `tags` get the first lanes, and -inf and -1 where there are no more. If `tags` is the longer, its further
     lanes are those of a sort in which each source was first cut to no fewer lanes than `keys` has.
+
+    With `bits` it only chooses those lanes, from `i32` keys, as a `sorting.Select` does.
     """
 
     keys: Value | None
@@ -310,6 +312,7 @@ class Sort(Statement):
     presorted: tuple[bool, ...]
     rows: tuple[str, ...] = field(metadata=NAMES_AXES)
     span: Span
+    bits: int | None = None
 
     @property
     def operands(self) -> tuple[Place, ...]:

@@ -39,6 +39,7 @@ stride: name ["*" integer]
     | "store" name "[" places "]" "along" "(" names ")" "=" use [unique] ["atomic" atomic] transfer at -> store
     | "accumulate" use "+=" "dot" "(" use "," use ")" [seen] "over" name ["first" "in" "(" names ")"] at -> accumulate
     | "sort" ["keys" typed] "tags" typed "=" part ("," part)* "in" "(" names ")" at -> sort
+    | "select" typed "," typed "=" "(" ranked ")" "tags" "(" ranked ")" "in" "(" names ")" "bits" INT at -> select
     | "define" name "=" expr at -> define
     | "count" name "modulo" integer at -> count
     | "extract" name "=" use at -> extract
@@ -69,6 +70,7 @@ seen: "as" "(" names ")" "as" "(" names ")"
 route: "route" "(" (lanes ("," lanes)*)? ")" "step" integer ["run" integer] [joined]
 !joined: "joined"
 reading: "reading" name "=" name "[" exprs "]" ["margins" "(" exprs ")"]
+ranked: (use ("," use)*)?
 part: "(" use "," use ")" [presorted]
 !presorted: "sorted"
 lanes: name ":" expr "to" expr
@@ -208,6 +210,13 @@ class _ProgramReader(Reader):
         keys, tags, *parts, rows, span = children
         sources, source_tags, notes = zip(*parts, strict=True)
         return sir.Sort(keys, tags, sources, source_tags, tuple(map(bool, notes)), rows, span)
+
+    def select(self, children: Children) -> sir.Sort:
+        keys, tags, sources, source_tags, rows, bits, span = children
+        return sir.Sort(keys, tags, tuple(sources), tuple(source_tags), (), rows, span, int(bits))
+
+    def ranked(self, children: Children) -> Children:
+        return children
 
     def copy(self, children: Children) -> Children:
         return [sir.Copy, *children]

@@ -102,6 +102,9 @@ class _Printer(Printer):
                 group = f" group {stmt.group} phase ({stmt.phase})" if stmt.group else ""
                 group += " nibbles" * stmt.nibbles
                 yield f"let {self.typed(stmt.result)} = take {stmt.source.name} {where}{group} {at}"
+            case sir.Sort(bits=int()):
+                operands = f"({listed(stmt.sources)}) tags ({listed(stmt.source_tags)}) in ({listed(stmt.rows)})"
+                yield f"select {listed(map(self.typed, stmt.results))} = {operands} bits {stmt.bits} {at}"
             case sir.Sort():
                 keys = f"keys {self.typed(stmt.keys)} " if stmt.keys else ""
                 parts = zip(stmt.sources, stmt.source_tags, stmt.presorted, strict=True)

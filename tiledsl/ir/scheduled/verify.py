@@ -122,9 +122,11 @@ class _Verifier(Rules):
                 self.computation(visible, stmt, axes)
             case sir.Sort():
                 keys, tags = (*stmt.sources, *stmt.results[:-1]), (*stmt.source_tags, stmt.tags)
-                fits = {key.dtype for key in keys} == {f32} and {tag.dtype for tag in tags} == {i32}
+                fits = {key.dtype for key in keys} == {i32 if stmt.bits else f32} and {tag.dtype for tag in tags} == {
+                    i32
+                }
                 fits &= all(stmt.order(value)[:-1] == stmt.rows for value in (*keys, stmt.tags))
-                self.require(fits, "a sort takes rows of f32 keys, and i32 tags")
+                self.require(fits, "a sort takes rows of f32 keys, or of i32 to select, and i32 tags")
                 self.within([Memory.UB], *stmt.results)
             case sir.Keep() | sir.Shift() | sir.Deinterleave():
                 self.require(same_type(stmt.result, *flow.values_read(stmt)), f"{stmt.result.name} changes its type")
