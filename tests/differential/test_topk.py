@@ -55,9 +55,15 @@ def test_generated_kernels_on_the_emulator(seed):
     check_back_end(generate_ranking(rng), rng, (A5, A2)[seed % 2], on_emulator, shapes=2)
 
 
-def test_generated_kernels_with_a_threshold_at_any_size(seed, monkeypatch):
+@pytest.fixture
+def threshold_at_any_size(monkeypatch):
+    """On the Ascend 950, a tile selects by a threshold whenever it has twice the lanes of the result."""
     monkeypatch.setattr("tiledsl.codegen.ops.topk.threshold._MANY", 1)
     monkeypatch.setattr("tiledsl.codegen.ops.topk.threshold._LANES_PER_BIT", 0)
+
+
+@pytest.mark.sweep(2)
+def test_generated_kernels_that_select_by_a_threshold(seed, threshold_at_any_size):
     rng = random.Random(seed)
     check_back_end(generate_ranking(rng, (9, 12, 20), ("f32", "f16", "bf16", "i8")), rng, A5, on_emulator, shapes=1)
 
@@ -110,8 +116,15 @@ def test_the_longest_sort_and_many_levels_of_merges(soc, length, count):
     checked_run(kernel, {"M": 2, "N": length, "K": count}, soc=soc)
 
 
-@pytest.mark.parametrize(("soc", "schedule"), [(A5, "tile m=32 n=64"), (A2, "tile m=32 n=64; slice m=4; stages n=2")])
-def test_a_fold_of_dots(soc, schedule):
+@pytest.mark.parametrize(
+    ("soc", "schedule"),
+    [
+        (A5, "tile m=32 n=64"),
+        (A2, "tile m=32 n=64; slice m=4; stages n=2"),
+        (A5, "tile m=32 n=96; slice m=4; stages n=2"),
+    ],
+)
+def test_a_fold_of_dots(soc, schedule, threshold_at_any_size):
     parameters = "q: In[i8, M, 32], keys: In[i8, N, 32], y: Out[f32, M, K], ids: Out[i32, M, K]"
     kernel = folded(
         "d = td.whole(32)",

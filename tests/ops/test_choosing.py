@@ -38,6 +38,23 @@ def test_a_layer_of_experts_on_torch_tensors():
     torch.testing.assert_close(y, torch.einsum("btk,btknd,btd->btn", best.softmax(-1), experts[chosen], x))
 
 
+@pytest.mark.parametrize(
+    ("soc", "groups", "size", "leaders"),
+    [("Ascend950PR_9579", 8, 32, 2), ("Ascend910B2", 32, 4, 2), ("Ascend950PR_9579", 2, 512, 1)],
+)
+def test_groups_are_chosen_exactly_among_ties_and_nan(monkeypatch, soc, groups, size, leaders):
+    monkeypatch.setenv("TILEDSL_SOC", soc)
+    rng, kept = np.random.default_rng(0), groups // 2
+    logits = rng.choice(np.float32([-1, 0.3, 2]), (9, groups * size), p=[1 - 2 / size, 1 / size, 1 / size])
+    logits[0, -1] = np.nan
+    bias = np.zeros(groups * size, np.float32) if leaders == 2 else None
+    _, ids = ops.moe_gate(logits, k=4, bias=bias, scoring="sigmoid", groups=groups, top_groups=kept)
+    merit = np.nan_to_num(1 / (1 + np.exp(-logits.astype(np.float64))), nan=9).reshape(9, groups, size)
+    order = np.argsort(-np.sort(merit)[..., -leaders:].sum(-1), kind="stable")
+    np.put_along_axis(merit, order[:, kept:, None], -np.inf, 1)
+    np.testing.assert_array_equal(ids, np.argsort(-merit.reshape(9, -1), kind="stable")[:, :4])
+
+
 def test_no_ids_still_have_offsets():
     assert ops.moe_route(np.zeros((0, 2), np.int32), experts=3)[1].tolist() == [0, 0, 0, 0]
 

@@ -8,15 +8,31 @@ from tiledsl import In, Out, f32, i32
 
 T = td.dtype_var("T", td.f16, td.bf16, td.f32)
 M, N, K, E, R = td.dims("M N K E R")
-CHUNK = 640  # ids that one task sorts
+CHUNK = 704  # ids that one task sorts
+
+
+def group_scores(score, e, groups, leaders):
+    """The sum of each group's one or two best scores, and its axis. A power of two is halved until one lane is left."""
+    (size,) = range(E // groups, E // groups + 1)  # as a Python number
+    if size < 2 or size.bit_count() > 1:
+        g, r, few = td.whole(groups), td.whole(size), td.whole(leaders)
+        return td.sum(td.topk(td.take(score, e, g * size + r), r, into=few)[0], few), g
+    first, second = score, None
+    for level in range(1, size.bit_length()):
+        h = td.whole(groups * size >> level)
+        left, right = td.take(first, e, 2 * h), td.take(first, e, 2 * h + 1)
+        rest = td.minimum(left, right)
+        if second is not None:
+            rest = td.maximum(rest, td.maximum(td.take(second, e, 2 * h), td.take(second, e, 2 * h + 1)))
+        first, second, e = td.maximum(left, right), rest, h
+    return first if leaders == 1 else first + second, e
 
 
 def in_best_groups(score, e, groups, top_groups, leaders):
-    """Whether each expert is in one of the best groups. A group counts as much as its `leaders` together."""
-    g, r, few, kept = td.whole(groups), td.whole(E // groups), td.whole(leaders), td.whole(top_groups)
-    best, _ = td.topk(td.take(score, e, g * (E // groups) + r), r, into=few)
-    _, chosen = td.topk(td.sum(best, few), g, into=kept)
-    return td.max(chosen == e.pos // (E // groups), kept)
+    """Whether each expert is in one of the best groups. If they are few, a bit stands for each."""
+    kept, own = td.whole(top_groups), e.pos // (E // groups)
+    _, chosen = td.topk(*group_scores(score, e, groups, leaders), into=kept)
+    return td.sum(1 << chosen, kept) & (1 << own) != 0 if groups <= 32 else td.max(chosen == own, kept)
 
 
 @td.kernel
@@ -56,25 +72,25 @@ def moe_route(
     chunks = M // CHUNK + 1
     j, rank, e = td.whole(CHUNK), td.whole(CHUNK), td.whole(E + 1)
     for c in td.tasks(td.each(chunks)):
-        own = td.zeros(i32, e)
-        for i in td.steps(CHUNK):
-            own += td.sum(ids[c * CHUNK + i] == e.pos, i)
-        tally[c, e] = own
+        given = td.load(ids[c * CHUNK + j], other=-1)
+        keys, at = td.topk(td.where((given >= 0) & (given < E), -given, -E).to(f32), j, into=rank)
+        slots[c * CHUNK + j] = td.topk(-at.to(f32), rank, into=j)[1]  # so far, within the chunk
+        lower = td.zeros(i32, e)
+        for bit in reversed(range(CHUNK.bit_length())):
+            more = td.minimum(lower + 2**bit, CHUNK)
+            lower = td.where(td.take(keys, rank, more - 1) > -e.pos.to(f32), more, lower)
+        tally[c, e] = lower  # the ids of this chunk that are below each expert
     for c in td.tasks(td.each(chunks)):
-        total, before = td.zeros(i32, e), td.zeros(i32, e)
-        for p in td.steps(chunks):
-            total += td.sum(tally[p, e], p)
-            before += td.sum(tally[p, e], p, where=p.pos < c)
-        others = total - tally[c, e]
-        skipped = td.cumsum(others, e) - others + before  # the ids of other chunks that come first
+        skipped = td.zeros(i32, e)  # the ids of other chunks that come first
+        for p in td.steps(chunks, stop=c):
+            skipped += td.sum(tally[p, e + 1], p)
+        for p in td.steps(chunks, start=c + 1):
+            skipped += td.sum(tally[p, e], p)
         given = ids[c * CHUNK + j]
-        expert = td.where((given >= 0) & (given < E), given, E)
-        experts, at = td.topk(expert.to(f32), j, into=rank, largest=False)
-        slot = td.take(skipped, e, experts.to(i32)) + rank.pos
-        _, back = td.topk(td.where(at < 0, CHUNK, at).to(f32), rank, into=j, largest=False)
-        slots[c * CHUNK + j] = td.where(expert < E, td.take(slot, rank, back), -1)
+        slot = slots[c * CHUNK + j] + td.take(skipped, e, td.clamp(given, min=0, max=E))
+        slots[c * CHUNK + j] = td.where((given >= 0) & (given < E), slot, -1)
         if c == 0:
-            offsets[e] = td.cumsum(total, e) - total
+            offsets[e] = tally[0, e] + skipped
 
 
 @moe_route.inputs
