@@ -56,6 +56,15 @@ def test_i4_is_loaded_and_stored_at_even_and_odd_places(run):
     np.testing.assert_array_equal(found["q"], nibbles(q), strict=True)
 
 
+@pytest.mark.parametrize(("soc", "cast"), [(A5, "Cast<int4x2_t, half"), (A2, "int4b_t")])
+@pytest.mark.parametrize(("rows", "cols"), [(1, 2002), (37, 134)])
+def test_i4_is_packed_by_the_cast_of_the_chip(soc, cast, rows, cols):
+    kernel = snippet(EVERY + "q[m, n] = x[m, n].to(td.i4)", "x: In[f32, M, N], q: Out[td.i4, M, N]")
+    kernel, x = kernel.options(soc=soc, device="emulator"), RNG.integers(-10, 10, (rows, cols)).astype(np.float32)
+    np.testing.assert_array_equal(kernel(x), nibbles(np.clip(x, -8, 7).astype(int)))
+    assert cast in kernel.emit(x)
+
+
 @pytest.mark.parametrize("run", [A5, A2])
 def test_an_index_may_name_each_byte_in_turn_but_not_each_half(run):
     kernel = snippet(

@@ -62,7 +62,7 @@ def test_every_register_operation_has_a_spelling_that_the_model_knows():
     from support.pypto_model.registers import vf
     from tiledsl.codegen.emit.pypto.vector import spelling
 
-    assert [op for op in registers.OPERATIONS if not hasattr(vf, spelling(op))] == ["unpack"]  # never made for it
+    assert [op for op in registers.OPERATIONS if not hasattr(vf, spelling(op))] == ["unpack", "pack"]  # not made for it
 
 
 def test_every_operation_has_a_torch_form():

@@ -20,7 +20,7 @@ FIELD_LIMIT = 255  # the most repeats in a call, and the longest stride in block
 
 # The calls see more types than the language has. A `u8` may hold eight lanes of a comparison's result.
 ELEMENT_BYTES = {"i8": 1, "u8": 1, "f16": 2, "bf16": 2, "i16": 2, "u16": 2, "f32": 4, "i32": 4, "u32": 4}
-ELEMENT_BYTES["i4"] = 1  # the source of a cast, whose offset counts bytes though each holds two lanes
+ELEMENT_BYTES["i4"] = 1  # an end of a cast, whose offset counts bytes though each holds two lanes
 
 Family = Literal[
     "unary", "binary", "scalar", "cast", "fill", "spread", "compare", "select", "reduce", "gather", "sieve"

@@ -39,6 +39,7 @@ OPERATIONS: dict[str, str] = {
     "select": "rr",  # the first operand where the instruction's mask is set, else the second
     "cast": "r",  # to nearest even; IEEE to floats (fp8 is only given what fits); to integers, saturating with NaN to 0
     "unpack": "r",  # the two signed nibbles of the first byte of every four, as `f16`
+    "pack": "r",  # the reverse, for `f16` that four bits hold
     "fill": "s",
     "arange": "s",  # the number plus the lane's index
     **dict.fromkeys(("reduce_sum", "reduce_max", "reduce_min"), "r"),  # into lane 0
@@ -96,12 +97,16 @@ class Mask:
 
 @dataclass(frozen=True, slots=True)
 class Load:
-    """Reads one element for each lane, from a 32-byte boundary and with no mask; or one element for all lanes."""
+    """Reads one element for each lane, from a 32-byte boundary and with no mask; or one element for all lanes.
+
+    A `paired` load reads two bytes for each lane of 32 bits, one into each of its halves.
+    """
 
     dst: Reg
     pointer: Pointer
     offset: Expr
     broadcast: bool = False
+    paired: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -49,7 +49,8 @@ class Take:
     A target that needs no more than that drops the index.
 
     With `nibbles` it has no index. The rows are bytes that start on a block, and column `c` gets the signed integer in
-    nibble `c` of its row, as an `f16`.
+    nibble `c` of its row, as an `f16`. One that `packs` is the reverse: the rows are `i8` from -8 to 7, in whole
+    registers, and column `c` gets elements `2 * c` and `2 * c + 1` as the nibbles of a `u8`.
     """
 
     name: str
@@ -58,6 +59,7 @@ class Take:
     group: int | None = None
     phase: Expr = ZERO
     nibbles: bool = False
+    packs: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -66,6 +66,7 @@ CALLS = {
     "fill": "Duplicate",
     "cast": "Cast<{result}, {type}, {trait}>",
     "unpack": "Cast<{result}, int4x2_t, {trait}>",
+    "pack": "Cast<int4x2_t, {type}, {trait}>",
 }
 
 # The layout, saturation and rounding of each kind of cast. The saturation agrees with what the kernel sets in CTRL.
@@ -263,7 +264,7 @@ class _Definition:
         dtype = load.pointer.dtype
         function = "LoadAlign"
         if load.broadcast or dtype.size < self.lane_bytes:
-            mode = f"BRC_B{dtype.bits}" if load.broadcast else _UNPACKING[dtype.size]
+            mode = f"BRC_B{dtype.bits}" if load.broadcast else "UNPACK_B8" if load.paired else _UNPACKING[dtype.size]
             function += f"<{TYPES[dtype]}, Reg::LoadDist::DIST_{mode}>"
         self.call(function, self.reg(load.dst), self.address(load.pointer, load.offset))
 
@@ -287,7 +288,7 @@ class _Definition:
         op, dst, first = compute.op, compute.dst, compute.args[0]
         dtype = first.dtype if isinstance(first, Reg) else dst.dtype
         self.file.makes_narrow_floats |= dst.dtype in syntax.NARROW_FLOATS
-        trait = self.trait(dtype, dst.dtype) if op in ("cast", "unpack") else ""
+        trait = self.trait(dtype, dst.dtype) if op in ("cast", "unpack", "pack") else ""
         function = CALLS[op].format(type=TYPES[dtype], result=TYPES[dst.dtype], trait=trait)
         args = [self.operand(operand, dtype) for operand in (dst, *compute.sources)]
         if op == "shrs":
@@ -296,6 +297,8 @@ class _Definition:
             args = [self.viewed(dst, "uint32_t"), self.viewed(first, "uint32_t"), f"int16_t({args[-1]})"]
         elif op == "unpack" and isinstance(first, Reg):
             args[-1] = self.viewed(first, "int4x2_t")
+        elif op == "pack":
+            args[0] = self.viewed(dst, "int4x2_t")
         elif op == "view" and isinstance(first, Reg):
             args = [self.viewed(each, _UNSIGNED[dst.dtype.size]) for each in (dst, first, first)]
         elif op == "select" and dtype.size == 1:  # which has no form for fp8

@@ -89,7 +89,7 @@ class _Translation:
         self._uses = flow.use_counts(phase.body)
         self._dma = Dma(tensors, sources, self._subcore, context)
         self._cube = Cube(tensors, self._subcore, context)
-        self._blocks = Blocks(sources, self._subcore, context)
+        self._blocks = Blocks(phase.body, sources, self._subcore, context)
         self._firsts: dict[str, Expr] = {}  # for each axis whose loop is open: whether this is its first trip
 
     def body(self, body: sir.Body) -> core.Body:

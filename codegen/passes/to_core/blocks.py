@@ -6,31 +6,36 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from tiledsl.analysis.ranges import at_least_zero
-from tiledsl.dtypes import DType, bool_, f16, i32
+from tiledsl.dtypes import DType, bool_, f16, i4, i32
 from tiledsl.errors import InputError
 from tiledsl.ir import core, tile, vector
 from tiledsl.ir import expr as ex
 from tiledsl.ir import scheduled as sir
 from tiledsl.ir.scheduled import Memory, View, placed, view_of
-from tiledsl.ir.statement import Value
+from tiledsl.ir.statement import Value, walk
 
 from ..accesses import row_and_col
 from ..context import Context
 from ..mapping.subcore import Subcore
 from ..symbolic import FAR, as_margin
 from .dma import when
+from .nibbles import packed_by_cast
 from .tails import without_tail
 
 
 class Blocks:
-    def __init__(self, sources: Mapping[str, sir.Stmt], subcore: Subcore, context: Context) -> None:
+    def __init__(self, phase: sir.Body, sources: Mapping[str, sir.Stmt], subcore: Subcore, context: Context) -> None:
         self.sources, self.subcore, self.context = sources, subcore, context
+        stores = (stmt for stmt in walk(phase) if isinstance(stmt, sir.Store))
+        self._packs = any(context.tensors[store.tensor].packs is i4 for store in stores)
 
     def call(self, call: sir.Call) -> core.Body:
         """One call; or two, if masks of positions matter only in edge tiles, of which one leaves those masks out."""
         unroll = self.context.schedule.unroll or 1
         masked = [_Writer(block, self, inside=False) for block in call.body]
         blocks = [writer.write() for writer in masked]
+        if self._packs and self.context.options.back_end == "ascendc":
+            blocks = [packed_by_cast(block) for block in blocks]
         if self.context.options.is_read_by_people:
             blocks = [without_tail(block, self.context.names) for block in blocks]
         work: core.Stmt = vector.Vector(tuple(blocks), unroll)

@@ -106,6 +106,18 @@ def unpack(builder: StepBuilder, access: Access) -> Lanes:
     return Lanes(result, rank)
 
 
+def pack(builder: StepBuilder, access: Access) -> Lanes:
+    """Pairs of small `i8` as the nibbles of bytes. The cast takes `f16`."""
+    grid = builder.grid
+    wide = builder.on(replace(grid, cols=grid.cols * 2, max_cols=grid.max_cols * 2))
+    halves = wide.cast(read(wide, replace(access, col_stride=1)), "f16")
+    result = temporary(grid.at(halves.rank), "u8")
+    builder.steps.append(
+        Step("Cast", Operand(result, "i4"), (Operand(halves.array, "f16"),), halves.array.grid, "RINT")
+    )
+    return Lanes(result, halves.rank)
+
+
 def stretched(builder: StepBuilder, node: Take, element: str) -> Lanes | None:
     """What is taken, widened to `element`, if its groups are then whole blocks and so need no gather."""
     access, grid = node.access, builder.grid

@@ -135,6 +135,8 @@ class _Translation:
                 self.values[node.name] = accesses.read(self.builder, node.access)
             case Take(nibbles=True):
                 self.values[node.name] = accesses.unpack(self.builder, node.access)
+            case Take(packs=True):
+                self.values[node.name] = accesses.pack(self.builder, node.access)
             case Take():
                 self.takes[node.name] = node
                 self.values[node.name] = accesses.take(self.builder, node, self.values[node.index])

@@ -11,7 +11,7 @@ from collections import Counter
 from typing import NamedTuple, assert_never
 
 from tiledsl.chips.hardware import BLOCK_BYTES, LANES, VECTOR_BYTES
-from tiledsl.dtypes import DType, bool_, f16, f32, i32
+from tiledsl.dtypes import DType, bool_, f16, f32, i32, u8
 from tiledsl.ir.expr import ZERO, Expr, const, sym
 from tiledsl.ir.reductions import REDUCTIONS
 from tiledsl.ir.registers import (
@@ -280,7 +280,7 @@ class _Builder:
 
     def take(self, node: Take) -> None:
         read = self.unpacked if node.nibbles else self.gathered if node.index else self.broadcast
-        self.values[node.name] = read(node)
+        self.values[node.name] = self.packed(node) if node.packs else read(node)
         self.loaded.add(node.access.buffer.name)
 
     def unpacked(self, node: Take) -> _Held:
@@ -294,6 +294,16 @@ class _Builder:
         if self.lanes == LANES:
             halves, result = result, self.scope.register(node.name, f16)
             self.code[depth].append(Weave((result, self.scope.register("rest", f16)), (halves, halves), f16.size))
+        return _Held(result, depth, frozenset((buffer.name,)))
+
+    def packed(self, node: Take) -> _Held:
+        """Two elements for each lane become `f16`, and the cast makes a byte of them."""
+        buffer, offset, register = node.access.buffer, self.offset(node.access), self.scope.register
+        pairs, halves = register(f"{node.name}_pairs", buffer.dtype), register(f"{node.name}_f16", f16)
+        result, every, depth = register(node.name, u8), register("bytes", bool_), self.depth_of(offset)
+        self.code[_OUTSIDE].append(Mask(every, const(VECTOR_BYTES), size=1))
+        self.code[depth].append(Load(pairs, self.scope.pointer(node.access), offset, paired=True))
+        self.code[depth].extend([Compute("cast", halves, (pairs,), every), Compute("pack", result, (halves,), every)])
         return _Held(result, depth, frozenset((buffer.name,)))
 
     def broadcast(self, node: Take) -> _Held:

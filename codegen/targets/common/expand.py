@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import assert_never
 
-from tiledsl.dtypes import DType, bool_, f16, f32, i8, i32, i64, u32
+from tiledsl.dtypes import DType, bool_, f16, f32, i8, i32, i64, u8, u32
 from tiledsl.ir.expr import Expr
 from tiledsl.ir.ops import SHIFTS
 from tiledsl.ir.vector import Access, Apply, Block, Fold, Iota, Node, Read, Splat, Take, Write
@@ -125,6 +125,8 @@ def _value(graph: Graph, node: Read | Take | Splat | Iota | Apply, named: dict[s
             return _read(graph, node.access)
         case Take(nibbles=True):
             return graph.leaf(node, f16)
+        case Take(packs=True):
+            return graph.leaf(node, u8)
         case Take():
             return _read(graph, node.access, (node, named[node.index]))
         case Splat():

@@ -184,6 +184,13 @@ void unpack_nibbles(Type to, void* dst, const uint8_t* src, size_t count) {
     narrow(to, dst, values, count, false);
 }
 
+void pack_nibbles(uint8_t* dst, Type from, const void* src, size_t count, Round round, bool saturate) {
+    int8_t values[256];
+    convert(Type::I8, values, from, src, count, round, saturate);
+    const auto nibble = [&](size_t i) { return (saturate ? std::clamp<int>(values[i], -8, 7) : values[i]) & 15; };
+    for (size_t i = 0; i < count; i += 2) dst[i / 2] = static_cast<uint8_t>(nibble(i) | nibble(i + 1) << 4);
+}
+
 void round_whole(Type type, void* dst, const void* src, size_t count, Round round) {
     const Format format = format_of(type);
     for (size_t i = 0; i < count; ++i) {

@@ -53,9 +53,10 @@ void binary(Binary op, Type type, void* dst, const void* a, const void* b, size_
 // Rounds once.
 void multiply_add(Type type, void* dst, const void* a, const void* b, const void* addend, size_t count);
 
-// Rounds floats to whole numbers of the same type.
-// At most 256 signed 4-bit integers, as floats.
+// At most 256 signed 4-bit integers, as floats; and the reverse.
 void unpack_nibbles(Type to, void* dst, const uint8_t* src, size_t count);
+void pack_nibbles(uint8_t* dst, Type from, const void* src, size_t count, Round round, bool saturate);
+// Rounds floats to whole numbers of the same type.
 void round_whole(Type type, void* dst, const void* src, size_t count, Round round);
 
 // Fills `bytes`, a multiple of 8, with copies of an element.

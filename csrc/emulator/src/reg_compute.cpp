@@ -238,4 +238,14 @@ void reg_unpack(Type to, int layout, Register& dst, const Register& src, const M
     mark_computed(dst, origins);
 }
 
+void reg_pack(Conversion conversion, Register& dst, const Register& src, const Mask& mask) {
+    Scratch enabled, packed;
+    blend(4, enabled.words, src.words, kZeros.words, mask);
+    const uint64_t origins = consume({&src}, 4, mask);
+    pack_nibbles(packed.at(0), conversion.from, enabled.words, lanes_in(conversion.from), conversion.round,
+                 cast_saturates(conversion));
+    spread(dst.words, packed.words, 1, 4, conversion.layout);
+    mark_computed(dst, origins);
+}
+
 }  // namespace emulator

@@ -121,6 +121,26 @@ void vector_unpack(VectorCall call, View dst, View src) {
     });
 }
 
+void vector_pack(VectorCall call, Round round, View dst, View src) {
+    if (!is_vector_core(call)) return;
+    Walk walk(call, size_of(src.type));
+    walk.op.expect(dst.place, Space::UB);
+    walk.op.field("the block stride of int4b_t, on the emulator,", dst.block_stride, 1, 1);
+    walk.op.multiple("the destination's address", dst.place.address, kBlock);
+    const uint64_t stride = dst.repeat_stride == View::kPacked ? walk.lanes / 2 : dst.repeat_stride * kBlock;
+    Input input(walk, src);
+    const Operand& source = input.operand;
+    const uint64_t read = walk.repeats ? source.offset(walk.repeats - 1, walk.lanes - 1) + source.size : 0;
+    walk.each_run([&](Run run) {
+        walk.op.multiple("the lanes of int4b_t", run.first | run.count, 2);
+        const Place to = dst.place + run.repeat * stride + run.first / 2;
+        if (to.address - source.address < std::min(read, src.place.bound - source.address))
+            fail(Fault::Race, call.site, "the source and destination of a Cast to int4b_t overlap");
+        pack_nibbles(walk.op.write(to, {run.count / 2}, 1), src.type, input.load(run), run.count, round,
+                     !control_bit(59));
+    });
+}
+
 void vector_compare(VectorCall call, Comparison op, Place bits, View a, View b, const void* scalar) {
     if (!is_vector_core(call)) return;
     const size_t size = size_of(a.type);

@@ -79,6 +79,8 @@ struct Conversion {
 void reg_cast(Conversion conversion, Register& dst, const Register& src, const Mask& mask);
 // From `int4x2_t` to a 16-bit float: byte `layout` of every four gives two lanes.
 void reg_unpack(Type to, int layout, Register& dst, const Register& src, const Mask& mask);
+// The reverse. The mask counts at the first lane of each pair.
+void reg_pack(Conversion conversion, Register& dst, const Register& src, const Mask& mask);
 
 // How elements of `size` bytes in UB map to lanes.
 enum class Spread : uint8_t { Whole, One, Block, Unpack, Repeat, Skip };

@@ -265,6 +265,16 @@ void Cast(D& dst, RegTensor<int4x2_t>& src, MaskReg& mask) {
     reg_unpack(type_of<Lane<T, D, types<half, bfloat16_t>>>, static_cast<int>(trait.layoutMode), dst, src, mask);
 }
 
+template <typename T = DefaultType, typename U = DefaultType, const CastTrait& trait>
+void Cast(RegTensor<int4x2_t>& dst, RegTensor<half>& src, MaskReg& mask) {
+    using namespace emulator;
+    static_assert(trait.layoutMode != RegLayout::UNKNOWN, "the trait's RegLayout does not suit these two widths");
+    static_assert(trait.mrgMode == MaskMergeMode::ZEROING, "Cast supports only ZEROING");
+    constexpr Conversion conversion{Type::I8, Type::F16, static_cast<int>(trait.layoutMode), round_of(trait.roundMode),
+                                    trait.satMode == SatMode::SAT};
+    reg_pack(conversion, dst, src, mask);
+}
+
 template <typename T = DefaultType, RoundMode round, MaskMergeMode mode = MaskMergeMode::ZEROING, typename R>
 void Truncate(R& dst, R& src, MaskReg& mask) {
     using namespace emulator;

@@ -261,6 +261,21 @@ inline void Cast(const LocalTensor<half>& dst, const LocalTensor<int4b_t>& src, 
                   view(src.ReinterpretCast<uint8_t>(), p.srcBlkStride, p.srcRepStride));
 }
 
+inline void Cast(const LocalTensor<int4b_t>& dst, const LocalTensor<half>& src, RoundMode mode, int64_t count,
+                 EMULATOR_SITE) {
+    using namespace emulator;
+    vector_pack({"Cast", {Extent::Count, count}, site}, tensor_rounding<int8_t, half>(mode, site),
+                view(dst.ReinterpretCast<uint8_t>()), view(src));
+}
+
+inline void Cast(const LocalTensor<int4b_t>& dst, const LocalTensor<half>& src, RoundMode mode,
+                 EMULATOR_REPEATS(UnaryRepeatParams)) {
+    using namespace emulator;
+    vector_pack({"Cast", mask.over(repeats), site}, tensor_rounding<int8_t, half>(mode, site),
+                view(dst.ReinterpretCast<uint8_t>(), p.dstBlkStride, p.dstRepStride),
+                view(src, p.srcBlkStride, p.srcRepStride));
+}
+
 template <typename T>
 void Brcb(const LocalTensor<T>& dst, const LocalTensor<T>& src, int64_t repeats, const BrcbRepeatParams& p,
           EMULATOR_SITE) {

@@ -43,6 +43,8 @@ void vector_fill(VectorCall call, View dst, const void* scalar, bool counts_up);
 void vector_cast(VectorCall call, Round round, View dst, View src);
 // From `int4b_t`, whose view is of bytes, to half.
 void vector_unpack(VectorCall call, View dst, View src);
+// The reverse.
+void vector_pack(VectorCall call, Round round, View dst, View src);
 // With `bits` in no space, the result goes to the comparison register.
 void vector_compare(VectorCall call, Comparison op, Place bits, View a, View b, const void* scalar);
 void vector_select(VectorCall call, bool reuses_bits, View dst, Place bits, View a, View b, const void* scalar);
