@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import accumulate, islice
+
+import numpy as np
 
 from tiledsl.chips import Chip
 from tiledsl.chips.hardware import ALIGNMENT
@@ -65,9 +67,10 @@ def allocate(program: core.Program, options: Options) -> core.Program:
         for buffer in sorted(loose, key=lambda buffer: -buffer.slot_bytes):
             regions.append(_Region({buffer: 0}, round_up(buffer.slot_bytes, ALIGNMENT[space]), 1, lives.of(buffer)))
         skewed = _skewed(regions, program.body, skew) if skew else regions
-        if skew and _pack(skewed) <= capacity(options.chip, space):
+        if skew and (top := _pack(skewed)) <= capacity(options.chip, space):
             regions = skewed
-        top = _pack(_tightest(regions) if options.saves_room else regions)
+        else:
+            top = _pack(_tightest(regions) if options.saves_room else regions)
         if top > capacity(options.chip, space):
             gaps = min(sum(region.slots + 1 for region in skewed if region.period > 1), _MOST_GAPS) * skew
             raise _overflow(space, top, gaps, regions, lives, Origins(program), options)
@@ -173,14 +176,16 @@ def _tightest(regions: list[_Region]) -> list[_Region]:
 
 def _pack(regions: list[_Region]) -> int:
     """First fit, in the given order. Returns the bytes used."""
+    births, deaths = np.array([(each.life.start, each.life.stop) for each in regions], np.int64).reshape(-1, 2).T
+    starts, ends = np.zeros((2, len(regions)), np.int64)
     for at, region in enumerate(regions):
-        life, region.address = region.life, region.remainder
-        rivals = (other for other in regions[:at] if other.life.start < life.stop and life.start < other.life.stop)
-        for other in sorted(rivals, key=lambda other: other.address):
-            if region.end <= other.address:
-                break
-            region.address = max(region.address, other.end + (region.remainder - other.end) % region.period)
-    return max((region.end for region in regions), default=0)
+        rivals = np.flatnonzero((births[:at] < deaths[at]) & (births[at] < deaths[:at]))
+        rivals = rivals[starts[rivals].argsort()]
+        free = np.maximum.accumulate(np.append(0, ends[rivals]))  # before each rival, and after the last
+        free += (region.remainder - free) % region.period
+        region.address = int(free[np.append(free[:-1] + region.size <= starts[rivals], True).argmax()])
+        starts[at], ends[at] = region.address, region.end
+    return int(ends.max(initial=0))
 
 
 def _overflow(
@@ -191,9 +196,12 @@ def _overflow(
     sizes: Counter[str] = Counter()
     by_phase: Counter[int] = Counter()  # a ring that phases share counts for the one that needs the longest slots
     # The fullest moment is at the start of some life. Buffers that have no part in it are not the cause.
-    starts = sorted({each.life.start for each in regions})
-    moments = ([region for region in regions if start in region.life] for start in starts)
-    fullest = max(moments, key=lambda alive: sum(region.size for region in alive))
+    changes: Counter[int] = Counter()
+    for region in regions:
+        changes.update({region.life.start: region.size, region.life.stop: -region.size})
+    held = dict(zip(sorted(changes), accumulate(changes[at] for at in sorted(changes)), strict=True))
+    moment = max(sorted({region.life.start for region in regions}), key=held.__getitem__)
+    fullest = [region for region in regions if moment in region.life]
     for region in fullest:
         _, phase = max((offset + each.slot_bytes, lives.phase_of[each]) for each, offset in region.offsets.items())
         by_phase[phase] += region.size

@@ -35,6 +35,8 @@ from .tables import is_small_table
 Condition = Expr | Value  # a margin that is 0 or more in live lanes, or their mask
 Live = tuple[Condition, ...]
 
+_SHORT = 4  # conditions, whose mask is left for CSE to share
+
 
 def apply_masks(program: sir.Program, options: Options) -> sir.Program:
     """Afterwards no lane of a tile is dead, every access has its margins, and reductions are sums, maxima or minima."""
@@ -60,6 +62,7 @@ class _Masking:
         self._empty_folds: dict[tuple[Value, str], tuple[Expr, Expr]] = {}  # the limits of folds that start empty
         self._symbols = flow.all_symbols(phase)
         self._live: dict[str, Live] = {}
+        self._long_masks: dict[Builder, tuple[Live, Value]] = {}  # the latest in each body
         self._bounds: Live = ()  # of the enclosing loops
         self._unfilled: dict[str, sir.Load] = {}  # values whose zeros and dead lanes the cube can clear itself
         self._loaded: dict[str, sir.Load] = {}
@@ -149,6 +152,18 @@ class _Masking:
         return _join(self._of(value), self._within(self._bounds, value.axes))
 
     def _mask(self, live: Live, build: Builder) -> Value:
+        """An unrolled loop adds a condition with each copy, so a long mask goes on from an earlier one."""
+        if len(live) <= _SHORT:
+            return self._conjunction(live, build)
+        known, last = self._long_masks.get(build, ((), None))
+        if last and live[: len(known)] == known:
+            mask = self._conjunction((last, *live[len(known) :]), build)
+        else:
+            mask = self._conjunction(live, build)
+        self._long_masks[build] = live, mask
+        return mask
+
+    def _conjunction(self, live: Live, build: Builder) -> Value:
         masks = [as_mask(item, build, self._context) if isinstance(item, Expr) else item for item in live]
         return reduce(lambda a, b: build.op("and", a, b), masks) if masks else build.full(bool_, 1)
 
