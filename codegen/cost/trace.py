@@ -154,8 +154,9 @@ class _Tracer:
         else:
             slots = [channel.slots for channel in channels]
             warm, timed = max([2, *slots]), max(2, math.lcm(*slots))
-        tail = _TAIL + max(self.lag - 1, 0) * crosses
-        whole = body.uneven and len(trips) <= _UNEVEN_TRIPS
+        bubbles = loop.pipeline.drain if loop.pipeline and crosses else 0  # the other side may have fewer
+        tail = _TAIL + max(self.lag - 1, 0) * crosses + bubbles
+        whole = body.uneven and len(trips) - bubbles <= _UNEVEN_TRIPS
         if whole or len(trips) <= warm + timed + tail:
             pieces, skipped = [trip(index) for index in range(len(trips))], 0
         else:

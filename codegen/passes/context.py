@@ -51,6 +51,11 @@ class Options:
         return self.back_end == "ascendc"
 
     @property
+    def drains_some_rows(self) -> bool:
+        """Whether a store from L0C may leave out the last rows. The printer of PyPTO-Pro stores only all of them."""
+        return self.back_end == "ascendc"
+
+    @property
     def sends_only_nz(self) -> bool:
         """Whether a tile must be in NZ to go from UB to L1, as PyPTO-Pro's documentation asks."""
         return self.back_end == "pypto" and not self.saves_room

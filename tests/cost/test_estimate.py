@@ -14,6 +14,7 @@ from tiledsl.codegen.cost import estimate, load_costs, roofline, trace
 from tiledsl.codegen.cost.workload import workload
 from tiledsl.dtypes import f16, f32
 from tiledsl.errors import InputError
+from tiledsl.ops.recurrent import gated_delta_rule
 
 
 def test_one_buffer_adds_the_stages_and_two_overlap_them():
@@ -43,6 +44,15 @@ def test_shortened_loops_give_the_time_of_whole_ones(kernel, soc, monkeypatch):
             patch.setattr(trace, "_TAIL", 10**9)
             patch.setattr(trace, "_alike", lambda one, other: False)
             assert shortened == pytest.approx(estimate(program, problem).time_us, rel=0.12), program.schedule
+
+
+def test_both_cores_leave_out_the_same_trips_of_a_pipeline(monkeypatch):
+    """Otherwise tokens are left over, and a later task loop that shares the flags never waits."""
+    shape = {"B": 1, "S": 2048, "H": 1, "D": 32, "E": 32}
+    program = program_of(gated_delta_rule, shape, "tile h=1 e=32; cores 1; buffers 2; stages n=3; pack none")
+    shortened = estimate(program, problem := problem_of(gated_delta_rule, shape)).time_us
+    monkeypatch.setattr(trace, "_TAIL", 10**9)
+    assert shortened == pytest.approx(estimate(program, problem).time_us, rel=0.02)
 
 
 @pytest.mark.parametrize("kernel", [add, linear, causal])

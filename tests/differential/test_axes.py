@@ -16,9 +16,10 @@ from tiledsl.frontend import parse
 from tiledsl.ir import core, tile
 from tiledsl.ir.tile.parse import parse_kernel
 from tiledsl.ir.tile.text import format_kernel
+from tiledsl.ops.recurrent import gated_delta_rule
 
 sys.path.append(str(Path(__file__).parents[2] / "benchmarks"))
-from primitives.axes import gated_delta_rule, gated_delta_rule_in_products, grouped_attention
+from primitives.axes import grouped_attention
 
 both_chips = pytest.mark.parametrize("soc", [A5, A2])
 
@@ -140,21 +141,23 @@ def test_attention_with_packed_tokens_and_heads(soc, heads):
 
 
 @both_chips
-@pytest.mark.parametrize("kernel", [gated_delta_rule, gated_delta_rule_in_products], ids=["plain", "products"])
-def test_the_chunked_delta_rule_is_the_recurrence(soc, kernel):
-    rng, tokens = np.random.default_rng(0), (2, 3, 64)
+@pytest.mark.parametrize("schedule", ["", "tile h=2 e=48; cores 1; buffers 2; stages n=4"], ids=["default", "staged"])
+def test_the_chunked_delta_rule_is_the_recurrence(soc, schedule):
+    rng, tokens = np.random.default_rng(0), (1, 150, 2)
     q, k, v = (rng.normal(size=(*tokens, width)) for width in (24, 24, 40))
     q, k = (each / np.linalg.norm(each, axis=3, keepdims=True) for each in (q, k))
     given = {"q": q.astype(np.float16), "k": k.astype(np.float16), "v": v.astype(np.float16)}
     given |= {"gate": -0.1 * rng.random(tokens, np.float32), "beta": rng.random(tokens, np.float32)}
-    found = checked_run(kernel, {"H": 2, "N": 3, "D": 24, "E": 40}, "", soc, given=given).outputs["o"]
-    expected, states = np.zeros(v.shape), np.zeros((2, 24, 40))
+    first, shape = rng.standard_normal((1, 2, 24, 40), np.float32), {"B": 1, "S": 150, "H": 2, "D": 24, "E": 40}
+    found = checked_run(gated_delta_rule, shape, schedule, soc, given=given | {"first": first}).outputs
+    expected, states = np.zeros(v.shape), first[0].astype(np.float64)
     for at in np.ndindex(tokens):
         q, k, v, gate, beta = (each[at].astype(np.float64) for each in given.values())
-        states[at[0]] *= np.exp(gate)
-        states[at[0]] += beta * np.outer(k, v - k @ states[at[0]])
-        expected[at] = q @ states[at[0]]
-    np.testing.assert_allclose(found, expected, atol=4e-3)
+        states[at[2]] *= np.exp(gate)
+        states[at[2]] += beta * np.outer(k, v - k @ states[at[2]])
+        expected[at] = q @ states[at[2]]
+    np.testing.assert_allclose(found["o"], expected, atol=4e-3)
+    np.testing.assert_allclose(found["last"][0], states, atol=4e-3)
 
 
 def carrying(update):

@@ -38,8 +38,9 @@ def test_the_delta_rule_stays_finite_and_right_when_keys_repeat():
 
 @pytest.mark.parametrize("soc", ["Ascend950PR_9579", "Ascend910B2"])
 def test_the_delta_rule_fits_with_heads_of_a_real_model(soc):
-    shape = {"B": 2, "S": 1000, "H": 32, "D": 128, "E": 128}
-    assert "Mmad(" in KERNELS["gated_delta_rule"].options(soc=soc).emit(shape=shape)
+    shape = {"B": 8, "S": 1000, "H": 32, "D": 128, "E": 128}
+    found = KERNELS["gated_delta_rule"].options(soc=soc).explain(shape=shape, dtype="bf16", levers=False)
+    assert found.schedule.tile["e"] == 128
 
 
 def test_gelu_keeps_its_digits_where_one_plus_erf_would_cancel():

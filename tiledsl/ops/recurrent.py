@@ -8,8 +8,8 @@ from tiledsl import In, Out, f32
 
 T = td.dtype_var("T", td.f16, td.bf16)
 B, S, H, D, E = td.dims("B S H D E")
-CHUNK = 64
-CHUNKS = (S + CHUNK - 1) // CHUNK
+C = 64  # tokens in a chunk
+CHUNKS = (S + C - 1) // C
 
 
 @td.kernel
@@ -23,44 +23,39 @@ def gated_delta_rule(
     *,
     o: Out[T, B, S, H, E],
     last: Out[f32, B, H, D, E],
-    mixing: td.Scratch[T, B, H, CHUNKS, 2, CHUNK, CHUNK],
+    decay: td.Scratch[f32, B, H, CHUNKS, C],
+    mixing: td.Scratch[T, B, H, CHUNKS, C, C],
+    scores: td.Scratch[T, B, H, CHUNKS, C, C],
     scale: f32 = 1.0,
 ):
     """For each token: state *= exp(gate); state += outer(k, beta * (v - k @ state)); o = scale * q @ state"""
-    i, j, t, d = td.whole(CHUNK), td.whole(CHUNK), td.whole(CHUNK), td.whole(D)
+    i, j, t, c, d = td.whole(C), td.whole(C), td.whole(C), td.whole(D), td.whole(D)
 
     def times(a, b):
-        return td.dot(td.take(a, j, t), td.take(b, i, t), over=t).to(T)
+        return td.dot(td.take(a.to(T), j, t), td.take(b.to(T), i, t), over=t)
 
-    def corner(size):
-        """The lower left quarter of each diagonal block of twice this size."""
-        return td.where(i.pos // size % 2 == 1, i.pos // size - 1, -1) == j.pos // size
-
-    def chunk(b, h, n):
-        decay = td.cumsum(td.load(gate[b, n * CHUNK + j, h]), j)
-        queries, keys = td.load(q[b, n * CHUNK + i, h, d]), td.load(k[b, n * CHUNK + i, h, d])
-        return queries, keys, td.load(beta[b, n * CHUNK + i, h]), decay, td.take(decay, j, i)
-
-    for b, h, n in td.tasks(td.each(B), td.each(H), td.each(CHUNKS)):  # how the tokens of a chunk act on each other
-        queries, keys, rate, decay, row = chunk(b, h, n)
-        fade = td.where(j.pos <= i.pos, td.exp(row - decay), 0)
-        recall = (-rate * fade * td.dot(keys, td.take(keys, i, j), over=d)).to(T)
-        mixing[b, h, n, 1, i, j] = (td.dot(queries, td.take(keys, i, j), over=d) * fade).to(T)
-        inverse = td.where(i.pos == j.pos, 1, td.where(corner(1), recall, 0))
-        for size in (2, 4, 8, 16, 32):  # by blocks, since the powers of recall overflow where keys repeat
-            inverse += times(times(inverse, td.where(corner(size), recall, 0)), inverse)
-        mixing[b, h, n, 0, i, j] = inverse
+    for b, n, h in td.tasks(td.each(B), td.each(CHUNKS), H):
+        decay[b, h, n, j] = td.cumsum(td.load(gate[b, n * C + j, h]), j)
+    for b, h, n in td.tasks(td.each(B), td.each(H), td.each(CHUNKS)):  # mixing = (1 / beta - recall) ** -1
+        queries, keys, one = td.load(q[b, n * C + i, h, d]), td.load(k[b, n * C + i, h, d]), i.pos == j.pos
+        fade = td.where(j.pos <= i.pos, td.exp(decay[b, h, n, i] - decay[b, h, n, j]), 0)
+        scores[b, h, n, i, j] = (scale * fade * td.dot(queries, td.take(keys, i, j), over=d)).to(T)
+        recall, rate = (-fade * td.dot(keys, td.take(keys, i, j), over=d)).to(T), td.load(beta[b, n * C + j, h])
+        part = rate * td.where(one, 1, td.where(i.pos ^ 1 == j.pos, td.take(rate, j, i) * recall, 0))
+        for size in (2, 4, 8, 16, 32):  # by ever larger diagonal blocks: powers of recall overflow where keys repeat
+            step = times(part, td.where(i.pos // size ^ 1 == j.pos // size, recall, 0))
+            part = times(one, part) + times(step, part)
+        mixing[b, h, n, i, j] = part.to(T)
     for b, h, e in td.tasks(td.each(B), td.each(H), E):
-        state = td.zeros(f32, d, e) if first is None else first[b, h, d, e]
+        state = td.zeros(f32, c, e) if first is None else first[b, h, c, e]
         for n in td.steps(td.each(CHUNKS)):
-            queries, keys, rate, decay, row = chunk(b, h, n)
-            old, end = state.to(T), td.take(decay, j, CHUNK - 1)
-            error = rate * (td.load(v[b, n * CHUNK + i, h, e]) - td.exp(row) * td.dot(keys, old, over=d))
-            update = td.dot(mixing[b, h, n, 0, i, j], td.take(error.to(T), i, j), over=j)
-            within = td.dot(mixing[b, h, n, 1, i, j], td.take(update.to(T), i, j), over=j)
-            state = state * td.exp(end) + td.dot(keys, (update * td.exp(end - row)).to(T), over=i)
-            o[b, n * CHUNK + i, h, e] = ((td.exp(row) * td.dot(queries, old, over=d) + within) * scale).to(T)
-        last[b, h, d, e] = state
+            keys, row, end = td.load(k[b, n * C + i, h, d]), decay[b, h, n, i], decay[b, h, n, C - 1]
+            queries, old = td.load(q[b, n * C + i, h, d]) * (scale * td.exp(row)).to(T), td.take(state.to(T), c, d)
+            w = times(mixing[b, h, n, i, j], keys * (-td.exp(row)).to(T)).to(T)
+            update = (times(mixing[b, h, n, i, j], td.load(v[b, n * C + i, h, e])) + td.dot(w, old, over=d)).to(T)
+            state = state * td.exp(end) + td.dot(td.take(keys * td.exp(end - row).to(T), d, c), update, over=i)
+            o[b, n * C + i, h, e] = (td.dot(queries, old, over=d) + times(scores[b, h, n, i, j], update)).to(T)
+        last[b, h, c, e] = state
 
 
 @td.kernel

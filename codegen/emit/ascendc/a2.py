@@ -85,7 +85,7 @@ def fixpipe(out: Printer, move: Move) -> None:
     fields = [
         out.field("uint16_t", move.cols),
         out.field("uint16_t", move.rows),
-        out.field("uint16_t", padded(move.rows, FRACTAL)),
+        out.field("uint16_t", padded(move.height or move.rows, FRACTAL)),
         out.field("uint32_t", move.cols if move.rows == ONE else pitch(move.target)),
         "false",
     ]

@@ -94,7 +94,7 @@ def fixpipe(out: Printer, move: Move) -> None:
     fields = [
         out.field("uint16_t", copied.cols),
         out.field("uint16_t", copied.rows),
-        out.field("uint16_t", padded(move.rows, FRACTAL)),
+        out.field("uint16_t", padded(move.height or move.rows, FRACTAL)),
         out.field("uint32_t", move.cols if move.rows == ONE and not to_ub else pitch(move.target)),
     ]
     params = out.file.names.of("@result")

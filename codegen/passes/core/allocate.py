@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import accumulate, islice
 
@@ -58,7 +59,7 @@ def allocate(program: core.Program, options: Options) -> core.Program:
     placements: dict[str, core.Placement] = {}
     lives = _Lives(program)
     buffers = {buffer.name: buffer for buffer in lives.spans}
-    rings = [_turns(channel, buffers) for channel in program.channels]
+    rings = [turns for channel in program.channels for turns in _turns(channel, buffers, lives)]
     for space in Space:
         skew = options.chip.features.bank_skew if space is Space.UB and not options.saves_room else 0
         regions = [region for turns in rings if (region := _ring(turns, space, lives, skew))]
@@ -84,10 +85,13 @@ def allocate(program: core.Program, options: Options) -> core.Program:
     return replace(program, placements=placements)
 
 
-def _turns(channel: core.Channel, buffers: dict[str, core.Buffer]) -> list[list[core.Buffer]]:
-    """The sets of buffers that take turns with a slot."""
-    names = iter(channel.buffers)
-    return [[buffers[name] for name in islice(names, count) if name in buffers] for count in channel.turns]
+def _turns(channel: core.Channel, buffers: dict[str, core.Buffer], lives: _Lives) -> Iterable[list[list[core.Buffer]]]:
+    """For each phase, the sets of buffers that take turns with a slot. Phases share a ring's flags, not its place."""
+    names, phases = iter(channel.buffers), defaultdict[int, list[list[core.Buffer]]](list)
+    for count in channel.turns:
+        if together := [buffers[name] for name in islice(names, count) if name in buffers]:
+            phases[lives.phase_of[together[0]]].append(together)
+    return phases.values()
 
 
 def _ring(turns: list[list[core.Buffer]], space: Space, lives: _Lives, skew: int) -> _Region | None:
@@ -104,9 +108,9 @@ def _ring(turns: list[list[core.Buffer]], space: Space, lives: _Lives, skew: int
         stride = max(stride, offset)
     if not offsets:
         return None
-    phases = [lives.phase_of[buffer] for buffer in offsets]
-    life = range(min(phases) * _PHASE, (max(phases) + 1) * _PHASE)
-    return _Region(offsets, stride, next(iter(offsets)).copies, life)
+    first = next(iter(offsets))
+    start = lives.phase_of[first] * _PHASE
+    return _Region(offsets, stride, first.copies, range(start, start + _PHASE))
 
 
 def _skewed(regions: list[_Region], body: core.Body, skew: int) -> list[_Region]:
@@ -194,7 +198,6 @@ def _overflow(
     """Its excess counts `gaps` more bytes, so that the next tile to be tried leaves room to avoid bank conflicts."""
     room = capacity(options.chip, space)
     sizes: Counter[str] = Counter()
-    by_phase: Counter[int] = Counter()  # a ring that phases share counts for the one that needs the longest slots
     # The fullest moment is at the start of some life. Buffers that have no part in it are not the cause.
     changes: Counter[int] = Counter()
     for region in regions:
@@ -203,8 +206,6 @@ def _overflow(
     moment = max(sorted({region.life.start for region in regions}), key=held.__getitem__)
     fullest = [region for region in regions if moment in region.life]
     for region in fullest:
-        _, phase = max((offset + each.slot_bytes, lives.phase_of[each]) for each, offset in region.offsets.items())
-        by_phase[phase] += region.size
         sizes[origins.of(region.offsets) + (f" ({region.slots} buffers)" if region.slots > 1 else "")] += region.size
     shares = [f"{size:,} for {name}" for name, size in sizes.most_common(_LISTED)]
     if rest := top - sum(size for _, size in sizes.most_common(_LISTED)):
@@ -215,7 +216,7 @@ def _overflow(
         origins.line(max(fullest, key=lambda region: region.size).offsets),
         space=space,
         excess=top / (room - gaps),
-        loops=lives.loops_in[max(by_phase, key=by_phase.__getitem__)],
+        loops=lives.loops_in[fullest[0].life.start // _PHASE],
     )
 
 

@@ -31,8 +31,9 @@ def insert_channels(program: core.Program, options: Options) -> core.Program:
     crowded: set[_Pair] = set()
     while True:
         rings = _share_rings(fill_together(hand_offs), crowded)
-        if None in crowded and 2 * sum(ring[0].crosses for ring in rings) > options.chip.features.cross_core_flags:
-            rings = _share_rings(fill_together(hand_offs, thrifty=True), crowded)
+        for sharing in (crowded - {None}, crowded) if None in crowded else ():
+            if 2 * sum(ring[0].crosses for ring in rings) > options.chip.features.cross_core_flags:
+                rings = _share_rings(fill_together(hand_offs, thrifty=True), sharing)
         if not _relieve(rings, hand_offs, crowded, program, options):
             break
     counts = ((buffer, item.copies) for item in hand_offs if item.page is None for buffer in item.buffers)
@@ -78,7 +79,23 @@ def _share_rings(hand_offs: list[HandOff], crowded: set[_Pair]) -> list[Ring]:
                 break
         else:
             rings.append([new])
-    return rings
+    return _by_size(rings)
+
+
+def _by_size(rings: list[Ring]) -> list[Ring]:
+    """Moves each hand-off in UB to the ring in which it adds the least, so that large tiles share with large ones."""
+
+    def growth(ring: Ring, new: HandOff) -> int:
+        others = [item for item in ring if item is not new and item.scope.phase == new.scope.phase]
+        return _bytes([new, *others], Space.UB) - (_bytes(others, Space.UB) if others else 0)
+
+    for home, item in [(ring, item) for ring in rings for item in ring if item.buffers[0].space is Space.UB]:
+        alike = (ring for ring in rings if ring and ring is not home and ring[0].kind == item.kind)
+        open_rings = [ring for ring in alike if all(_takes_turns(old, item, thrifty=False) for old in ring)]
+        if open_rings and (best := min(home, *open_rings, key=lambda ring: growth(ring, item))) is not home:
+            home.remove(item)
+            best.append(item)
+    return [ring for ring in rings if ring]
 
 
 def _takes_turns(a: HandOff, b: HandOff, thrifty: bool) -> bool:

@@ -9,6 +9,7 @@ from tiledsl.analysis import dataflow as flow
 from tiledsl.dtypes import bf16, f16, f32
 from tiledsl.ir import scheduled as sir
 from tiledsl.ir import tile
+from tiledsl.ir.expr import Expr
 from tiledsl.ir.statement import Carry, Value, expand, map_bodies, walk
 
 from ..accesses import is_rectangle
@@ -206,8 +207,13 @@ class _Sums:
             and (store.atomic is not None or self._accesses.count(store.tensor) == 1)
             and is_rectangle(store, context)
             and context.index_axes(store.index) == store.value.axes
-            and not any(context.tile_axes(margin) for margin in store.margins)
+            and all(self._cuts_last_rows(store, margin) for margin in store.margins if context.tile_axes(margin))
         )
+
+    def _cuts_last_rows(self, store: sir.Store, margin: Expr) -> bool:
+        rows = store.value.axes[:-1]
+        is_cut = self._context.tile_axes(margin) == rows and margin.coefficient(rows[0]) < 0
+        return is_cut and self._context.options.drains_some_rows
 
 
 def _fed_back(phase: sir.Body) -> sir.Body:

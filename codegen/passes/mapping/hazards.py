@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from tiledsl.analysis import dataflow as flow
 from tiledsl.ir import scheduled as sir
 from tiledsl.ir import tile
-from tiledsl.ir.expr import Expr
+from tiledsl.ir.expr import Expr, sym
 from tiledsl.ir.scheduled import Transfer
 from tiledsl.ir.statement import Value, bodies, expand, walk
 
@@ -185,6 +185,14 @@ def _meet_across_trips(a: Transfer, b: Transfer, loop: sir.Steps, context: Conte
     for x, y in zip(a.index, b.index, strict=True):
         if isinstance(x, Expr) and x == y and x.coefficient(name):
             rest = x - Expr(((name, x.coefficient(name)),), 0)
-            if inside.isdisjoint(rest.symbols()) and not context.tile_axes(rest):
+            if inside.isdisjoint(rest.symbols()) and _spans_less(rest, abs(x.coefficient(name)), context):
                 return False
     return True
+
+
+def _spans_less(offset: Expr, step: int, context: Context) -> bool:
+    """Whether the lanes of an offset lie less than a step apart, as those of `i` do in `n * 64 + i`."""
+    axes = [(context.axes[name], offset.coefficient(name)) for name in context.tile_axes(offset)]
+    rest = offset - sum(sym(axis.name) * factor for axis, factor in axes)
+    is_straight = all(axis.kind == "whole" for axis, _ in axes) and not context.tile_axes(rest)
+    return is_straight and sum(abs(factor) * (axis.size - 1) for axis, factor in axes) < step

@@ -61,7 +61,10 @@ def define_halves(phase: sir.Body, axis: sir.Axis, skipped: str, length: str, co
 
 
 def _halved_axes(phase: sir.Body, context: Context) -> list[str]:
-    """The axes along the rows of all that comes from the cube, if nothing mixes their lanes and no tile has two."""
+    """The axes along the rows of all that comes from the cube, if nothing mixes their lanes and no tile has two.
+
+    The rows of the operands that go to the cube follow, each on the same terms.
+    """
     statements = walk(phase)
     copies = [stmt for stmt in statements if isinstance(stmt, sir.Copy)]
     drained = [copy.result.axes for copy in copies if placed(copy.result).memory is Memory.UB]
@@ -69,12 +72,21 @@ def _halved_axes(phase: sir.Body, context: Context) -> list[str]:
     fed = [copy.source.axes for copy in sent if copy.source.axes == copy.result.axes]
     if any(len(axes) < 2 for axes in drained or fed[:1]):
         return []
-    rows = dict.fromkeys(axes[0] for axes in drained or fed[:1])
-    tiles = [value.axes for value in flow.defined(phase) if placed(value).unit == "vector"] if len(rows) > 1 else []
+    tiles = [value.axes for value in flow.defined(phase) if placed(value).unit == "vector"]
     tiles += [stmt.axes for stmt in statements if isinstance(stmt, sir.Store) and placed(stmt.value).unit == "vector"]
-    if any(len(rows.keys() & axes) > 1 for axes in tiles) or any(axes[-1] in rows for axes in fed):
+
+    def are_apart(rows: set[str]) -> bool:
+        return not any(len(rows.intersection(axes)) > 1 for axes in tiles) and all(axes[-1] not in rows for axes in fed)
+
+    rows = list(dict.fromkeys(axes[0] for axes in drained or fed[:1]))
+    if not (are_apart(set(rows)) and all(_can_halve(context.axes[name], phase, context) for name in rows)):
         return []
-    return list(rows) if all(_can_halve(context.axes[name], phase, context) for name in rows) else []
+    is_sliced = any(context.axes[name].knob in context.schedule.slice for name in rows)  # which takes a single axis
+    parts = {name for axes in tiles for name in axes if context.axes[name].within}
+    for name in () if is_sliced else dict.fromkeys(axes[0] for axes in fed if len(axes) == 2):
+        if name not in rows and are_apart({*rows, *parts, name}) and _can_halve(context.axes[name], phase, context):
+            rows.append(name)
+    return rows
 
 
 def _can_halve(axis: sir.Axis, phase: sir.Body, context: Context) -> bool:

@@ -31,6 +31,7 @@ from ..context import Context, Options
 from ..lookups import is_inside, lookup_of
 from ..symbolic import as_expression, as_margin, as_mask, as_tile, without_overflow
 from .tables import is_small_table
+from .takes import renamed_axes
 
 Condition = Expr | Value  # a margin that is 0 or more in live lanes, or their mask
 Live = tuple[Condition, ...]
@@ -411,13 +412,23 @@ class _Masking:
             self._build.define(dot.result, "broadcast", self._zero(rows, product))
 
     def _operand(self, value: Value, live: Live) -> Value:
-        if not (load := self._clipped(value, _less(live, self._of(value)))):
+        """One that only renames a load is zeroed before it is renamed, so that the cube can load it by itself."""
+        take, extra = self._sources.get(value.name), _less(live, self._of(value))
+        if not extra and isinstance(take, sir.Take) and self._renames_load(take):
+            source = self._operand(take.source, self._of(take.source))
+            result = self._build.value(value.name, value.dtype, value.axes)
+            self._build.body.append(replace(take, result=result, source=source))
+            return result
+        if not (load := self._clipped(value, extra)):
             return self._zero(live, value)
         if load != self._loaded.get(load.result.name):
             self._build.body.append(
                 load := replace(load, result=self._build.value(value.name, value.dtype, value.axes))
             )
         return load.result
+
+    def _renames_load(self, take: sir.Take) -> bool:
+        return take.source.name in self._unfilled and bool(renamed_axes(take, self._context))
 
     def _steps(self, loop: sir.Steps) -> None:
         start, stop = self._bound(loop.start), self._bound(loop.stop)

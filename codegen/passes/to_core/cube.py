@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 
 from tiledsl.chips.hardware import FRACTAL, SCALE_GROUP
 from tiledsl.errors import ScheduleError, Span
@@ -38,9 +39,12 @@ class Cube:
 
     def store(self, store: sir.Store) -> core.Body:
         """L0C to GM."""
-        total = view_of(store.value)
-        moves = self._drain(total, lambda row: self._window(store, total.axes, row), store.span, atomic=store.atomic)
-        return *fence(store, core.Pipe.FIX), *when(holds(store.margins, self._context), *moves)
+        total, context = view_of(store.value), self._context
+        scalar = [margin for margin in store.margins if not context.tile_axes(margin)]
+        end = store.route.lanes[0][1] if store.route and len(scalar) < len(store.margins) else None
+        target = partial(self._window, store, total.axes)
+        moves = self._drain(total, target, store.span, atomic=store.atomic, end=end)
+        return *fence(store, core.Pipe.FIX), *when(holds(scalar, context), *moves)
 
     def copy(self, copy: sir.Copy) -> core.Body:
         """One leg of the way between the cube and the vector cores, each of which moves its own rows."""
@@ -76,12 +80,17 @@ class Cube:
         span: Span,
         halves: bool = False,
         atomic: Atomic | None = None,
+        end: Expr | None = None,
     ) -> core.Body:
-        """Moves each page of an accumulator to the `target` for its first row."""
+        """Moves each page of an accumulator to the `target` for its first row, but no row from `end` on."""
         row, col = row_and_col(total.axes, None)
         m, cols = _Inner(row, FRACTAL, self._context), self._context.axes[col].length if col else ONE
         source = core.Tile(total.buffer, page=m.number)
-        return m.loop((core.Move(target(m.at), source, m.length, cols, span, halves=halves, atomic=atomic),), span)
+        move = core.Move(target(m.at), source, m.length, cols, span, halves=halves, atomic=atomic)
+        if end is None:
+            return m.loop((move,), span)
+        rows = end if m.at == ZERO else ex.minimum(m.length, end - m.at)
+        return m.loop(when(ex.lt(m.at, end), replace(move, rows=rows, height=m.length)), span)
 
     def multiply(self, product: sir.Accumulate, first: Expr, *, scaled: bool) -> core.Body:
         """One L1 tile of each operand, stepped through L0."""

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
+from tiledsl.analysis import dataflow as flow
 from tiledsl.chips.hardware import DIRECT_PATHS, FRACTAL
 from tiledsl.dtypes import f32
 from tiledsl.ir import scheduled as sir
+from tiledsl.ir import tile
 from tiledsl.ir.statement import walk
 from tiledsl.schedule import Schedule
 
@@ -44,7 +46,12 @@ def guesses(traits: Traits, partial: Schedule) -> Iterator[Schedule]:
     if traits.task_count(tilings[-1]) < 2 * (partial.cores or traits.cores):
         yield Schedule(tile=fill_rounds(tilings[-1], traits, partial, least), buffers=2)
     yield from _stationary(tilings[-1], traits)
-    if len(traits.matmuls) > 1 and not all(operand.is_gathered for operand in PackKnob(traits).operands):
+    prepared = PackKnob(traits).operands
+    spans = {traits.context.axes[axis].knob for operand in prepared for axis in operand.value.axes}
+    if len(traits.matmuls) == 1 and traits.matmuls[0].n in spans and _has_few_rows(traits):
+        streamed = {**_streamed_tiling(traits), **partial.tile}
+        yield Schedule(tile=fill_rounds(streamed, traits, partial, least), buffers=3)
+    if len(traits.matmuls) > 1 and (not all(each.is_gathered for each in prepared) or _recurs_through_dot(traits)):
         # Converted operands fill UB. Single buffers keep the tile long, and the stages add the copies that it needs.
         yield Schedule(tile=tilings[-1], buffers=1, stages=dict.fromkeys(StagesKnob(traits).loops, 3))
     yield from split_reductions(tilings[-1], traits, partial)
@@ -52,8 +59,34 @@ def guesses(traits: Traits, partial: Schedule) -> Iterator[Schedule]:
         yield from deal_loops(tiles, traits, partial)
 
 
+def _has_few_rows(traits: Traits) -> bool:
+    return all(found.m is None or traits.loops[found.m].extent <= _FEW_ROWS for found in traits.matmuls)
+
+
+def _recurs_through_dot(traits: Traits) -> bool:
+    """Whether a loop multiplies a value that it carries, and so converts it for the cube on every trip."""
+    statements: list[sir.Stmt] = walk(traits.task_loops)
+    moves = (stmt for stmt in statements if isinstance(stmt, sir.Take) or _is_cast(stmt))
+    graph = {stmt.results[0].name: flow.needs(stmt) for stmt in moves}
+    operands = (value.name for stmt in statements if isinstance(stmt, tile.Dot) for value in (stmt.a, stmt.b))
+    carried = {value.name for stmt in statements for value in stmt.parameters}
+    return not carried.isdisjoint(flow.reachable(graph, operands))
+
+
+def _is_cast(stmt: sir.Stmt) -> bool:
+    return isinstance(stmt, tile.Op) and stmt.op == "cast"
+
+
+def _streamed_tiling(traits: Traits) -> dict[str, int]:
+    """For weights that are converted and used once: long rows in GM, and columns that leave room for three copies."""
+    (found,), tiles = traits.matmuls, _tiling(traits, *_CUBE_TILES[-1])
+    wishes = {found.n: _CUBE_TILES[-1][1], found.k: 2 * _CUBE_DEPTH // found.dtype.size}
+    sizes = ((name, size) for name, size in wishes.items() if name and name in tiles)
+    return tiles | {name: min(size, rounded(traits, name, traits.loops[name].extent)) for name, size in sizes}
+
+
 def _tiling(traits: Traits, rows: int, cols: int) -> dict[str, int]:
-    if all(found.m is None or traits.loops[found.m].extent <= _FEW_ROWS for found in traits.matmuls):
+    if _has_few_rows(traits):
         cols = max(cols, _CUBE_TILES[0][1])
     wishes = {found.k: (_SCALED_DEPTH if found.scaled else _CUBE_DEPTH) * 8 // found.bits for found in traits.matmuls}
     wishes |= {name: size for found in traits.matmuls for name, size in ((found.n, cols), (found.m, rows)) if name}

@@ -187,7 +187,7 @@ class Move(Work):
     - GM to UB and UB to GM. Rows in GM never overlap.
     - GM to L1 and UB to L1 turn rows into NZ, unless they already are.
     - L1 to L0A gives `[m, k]` and L1 to L0B gives `[k, n]`; `transpose` says that the source is `[k, m]` or `[n, k]`.
-    - L0C to GM or L1 converts to the target's dtype; `rows` is the `m` of the `Mmad`.
+    - L0C to GM or L1 converts to the target's dtype; `rows` is the `m` of the `Mmad`, unless `height` is.
     - L0C to UB goes to the first vector core or, with `halves`, gives each `ceil(rows / 2)` rows.
     - Into a tensor, an `atomic` one merges with what is there.
     - L1 to L0 may take the operand's `scales` along, which stay beside it for a `scaled` `Mmad`.
@@ -202,6 +202,7 @@ class Move(Work):
     halves: bool = False
     atomic: Atomic | None = None
     scales: Tile | None = None
+    height: Expr | None = None
 
     @property
     def pipe(self) -> Pipe:

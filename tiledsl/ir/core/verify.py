@@ -191,6 +191,7 @@ def _check_move(move: core.Move, chip: Chip | None) -> None:
     _require(not move.scales or source.space is Space.L1, f"{what} takes no scales", span)
     _require(not move.transpose or source.space is Space.L1, f"{what} cannot transpose", span)
     _require(not move.halves or path == (Space.L0C, Space.UB), f"{what} cannot be split in halves", span)
+    _require(not move.height or path == (Space.L0C, Space.GM), f"{what} takes no height", span)
     _require(not move.atomic or isinstance(target, core.Window), f"{what} cannot be atomic", span)
     _check_sizes((move.rows, move.cols), span)
 
