@@ -1,3 +1,5 @@
+import itertools
+
 import pytest
 
 from support.bench import check, draw, seeded_on_a_chip, torch  # noqa: F401
@@ -44,11 +46,11 @@ def test_maximum():
 
 @pytest.mark.parametrize("dtype", [torch.int16, torch.int32, torch.int64], ids=str)
 def test_gcd(dtype):
-    """Neighbours among Pell's numbers take the most rounds."""
+    """Neighbours among Pell's numbers take the most rounds for their size."""
     low, high, numbers = torch.iinfo(dtype).min, torch.iinfo(dtype).max, [0, 1]
     while (following := 2 * numbers[-1] + numbers[-2]) <= high:
         numbers.append(following)
-    numbers = [*numbers[-3:], numbers[-1] + numbers[-2], 0, 1, -1, 6, low + 1, high, high - 1, low + 2]
+    numbers = [*numbers, *map(sum, itertools.pairwise(numbers)), -1, 6, low + 1, high, high - 1, low + 2]
     x = torch.cat(
         [
             torch.tensor([n for n in numbers if n <= high], dtype=dtype),
