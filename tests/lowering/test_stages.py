@@ -153,3 +153,21 @@ def test_removing_a_hand_off_is_a_race(name, stages, soc):
 def test_a_recurrence_through_both_dots_is_left_alone():
     problem = problem_of(pipelined.recurrent, {"T": 9, "M": 16, "D": 32}, A5)
     assert not lags(choose(problem, Schedule.parse("stages t=3"))[1])
+
+
+@pytest.mark.parametrize("soc", [A5, A2])
+def test_a_reused_operand_of_a_late_stage_loads_each_of_its_tiles(soc):
+    body = """
+    d, e = td.whole(K), td.whole(N)
+    for m in td.tasks(M):
+        acc = td.zeros(f32, m, e)
+        for j in td.steps(Z):
+            acc += td.dot(td.maximum(td.dot(q[m, d], k[j, d], over=d), 0).to(f16), v[j, e], over=j)
+        o[m, e] = acc
+    """
+    kernel = snippet(body, "q: In[f16, M, K], k: In[f16, Z, K], v: In[f16, Z, N], o: Out[f32, M, N]")
+    rng = np.random.default_rng(0)
+    q, k, v = (rng.integers(-2, 3, shape) for shape in ((100, 20), (70, 20), (70, 24)))
+    schedule = "tile m=16 j=32; cores 1; stages j=2; reuse v over m groups=3"
+    found = kernel.options(soc=soc, device="emulator", schedule=schedule)(*(x.astype(np.float16) for x in (q, k, v)))
+    np.testing.assert_array_equal(found, np.maximum(q @ k.T, 0) @ v)

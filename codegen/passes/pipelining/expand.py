@@ -161,8 +161,22 @@ class _Expansion:
             used = sorted(self._varying & {name for level in self._levels for name in level.symbols.get(stage, ())})
             late = {name: self._delay(name, ex.sym(name), stage, delays) for name in used}
             for hint, due, part in parts:
-                work.append(core.If(self._delay(hint, due, stage, delays), core.substituted(part, late)))
+                work.append(core.If(self._delay(hint, due, stage, delays), core.substituted(self._apart(part), late)))
         return *delays, *work
+
+    def _apart(self, part: core.Body) -> core.Body:
+        """Renames what a part defines under a name of the loops that it moves into, as a reused operand's loop does."""
+        definitions = (stmt for stmt in core.walk(part) if isinstance(stmt, core.Loop | _Scalar))
+        own = (stmt.var if isinstance(stmt, core.Loop) else stmt.name for stmt in definitions)
+        fresh = {name: self._names.fresh(name) for name in sorted(self._varying.intersection(own))}
+
+        def rule(stmt: core.Stmt) -> core.Body:
+            if isinstance(stmt, core.Loop):
+                return (replace(stmt, var=fresh.get(stmt.var, stmt.var)),)
+            return (replace(stmt, name=fresh.get(stmt.name, stmt.name)) if isinstance(stmt, _Scalar) else stmt,)
+
+        symbols = {old: ex.sym(new) for old, new in fresh.items()}
+        return core.substituted(core.expand(part, rule), symbols) if fresh else part
 
     def _parts_of(self, stage: int) -> Iterator[tuple[str, Expr, list[core.Stmt] | tuple[()]]]:
         """The work of a stage in the order of the source, each part with the beats in which it is due."""
