@@ -148,6 +148,7 @@ def test_the_chunked_delta_rule_is_the_recurrence(soc, schedule):
     q, k = (each / np.linalg.norm(each, axis=3, keepdims=True) for each in (q, k))
     given = {"q": q.astype(np.float16), "k": k.astype(np.float16), "v": v.astype(np.float16)}
     given |= {"gate": -0.1 * rng.random(tokens, np.float32), "beta": rng.random(tokens, np.float32)}
+    given["gate"][0, 70] = -np.inf, -1e6  # each resets its head's state
     first, shape = rng.standard_normal((1, 2, 24, 40), np.float32), {"B": 1, "S": 150, "H": 2, "D": 24, "E": 40}
     found = checked_run(gated_delta_rule, shape, schedule, soc, given=given | {"first": first}).outputs
     expected, states = np.zeros(v.shape), first[0].astype(np.float64)

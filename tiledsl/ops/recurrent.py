@@ -10,6 +10,7 @@ T = td.dtype_var("T", td.f16, td.bf16)
 B, S, H, D, E = td.dims("B S H D E")
 C = 64  # tokens in a chunk
 CHUNKS = (S + C - 1) // C
+RESET = -88.0  # a gate that leaves nothing of the state; a lower one would drown the others in their running sum
 
 
 @td.kernel
@@ -35,7 +36,7 @@ def gated_delta_rule(
         return td.dot(td.take(a.to(T), j, t), td.take(b.to(T), i, t), over=t)
 
     for b, n, h in td.tasks(td.each(B), td.each(CHUNKS), H):
-        decay[b, h, n, j] = td.cumsum(td.load(gate[b, n * C + j, h]), j)
+        decay[b, h, n, j] = td.cumsum(td.maximum(td.load(gate[b, n * C + j, h]), RESET), j)
     for b, h, n in td.tasks(td.each(B), td.each(H), td.each(CHUNKS)):  # mixing = (1 / beta - recall) ** -1
         queries, keys, one = td.load(q[b, n * C + i, h, d]), td.load(k[b, n * C + i, h, d]), i.pos == j.pos
         fade = td.where(j.pos <= i.pos, td.exp(decay[b, h, n, i] - decay[b, h, n, j]), 0)
