@@ -10,6 +10,7 @@ from support.lowering import A2, A5, checked_run, problem_of, program_of
 from support.snippets import snippet
 from tiledsl import CheckError, KernelError
 from tiledsl.chips.hardware import Space
+from tiledsl.codegen.passes.tile.outer_axes import OuterAxes
 from tiledsl.codegen.passes.tile.rank import reduce_rank
 from tiledsl.dtypes import parse_dtype
 from tiledsl.frontend import parse
@@ -258,3 +259,52 @@ def test_an_operand_whose_index_the_first_vector_core_computes_is_not_halved(soc
     x, w = integers(2, 7, 16), integers(16).astype(np.float16)
     found = checked_run(kernel, {"Z": 2, "M": 7}, "tile m=16", soc, given={"x": x, "w": w}).outputs["y"]
     np.testing.assert_array_equal(found, np.abs(x[::-1] @ w))
+
+
+@pytest.mark.parametrize(
+    ("soc", "scores", "groups", "size", "unrolled"),
+    [
+        (A5, "td.take(x[m, e] * 1, e, g.pos * K + r.pos)", 6, 24, "g"),
+        (A2, "td.take(x[m, e] * 1, e, g * K + r)", 24, 6, "r"),
+        (A2, "x[m, g * K + r]", 8, 8, "g"),
+    ],
+)
+def test_the_shorter_axis_of_a_reshaping_is_unrolled(soc, scores, groups, size, unrolled):
+    body = f"""
+        e, g, r, two = td.whole(N * K), td.whole(N), td.whole(K), td.whole(2)
+        for m in td.tasks(M):
+            tops = td.max({scores}, r)
+            y[m, e] = td.take(tops - td.min(td.topk(tops, g, into=two)[0], two), g, e.pos // K)
+        """
+    kernel, shape = snippet(body, "x: In[f32, M, N * K], y: Out[f32, M, N * K]"), {"M": 5, "N": groups, "K": size}
+    assert OuterAxes(problem_of(kernel, shape).kernel, shape).names == {unrolled}
+    x = integers(5, groups * size, high=999)
+    tops, found = x.reshape(5, groups, size).max(2), checked_run(kernel, shape, "", soc, given={"x": x}).outputs["y"]
+    np.testing.assert_array_equal(found, np.repeat(tops - np.sort(tops)[:, -2:-1], size, 1))
+
+
+@both_chips
+def test_a_sum_of_axes_in_an_index_moves_whole_rows_where_it_stays_inside(soc):
+    body = """
+        g, r = td.whole(3), td.whole(40)
+        for m in td.tasks(M):
+            v = x[m, g * 40 + r]
+            td.store(y[m, g * 40 + r], v + td.sum(v, (g, r)), unique=True)
+        """
+    kernel = snippet(body, "x: In[f32, M, N], y: InOut[f32, M, N]").options(soc=soc, schedule="tile m=4")
+    for width in (120, 130, 100):  # the last group of the last passes the end, where it loads 0 and stores nothing
+        x = integers(7, width)
+        kernel(x, y := x.copy())
+        np.testing.assert_array_equal(y, x + x[:, :120].sum(1, keepdims=True) * (np.arange(width) < 120))
+    assert kernel.explain(shape={"M": 8, "N": 120}, levers=False).estimate.counters.transfers == 2 * 3 * 2
+
+
+@pytest.mark.parametrize(("size", "outer"), [(32, "g"), (512, "m")])
+def test_rows_stay_where_one_alone_is_a_small_tile(size, outer):
+    body = """
+        e, g, r = td.whole(8 * K), td.whole(8), td.whole(K)
+        for m in td.tasks(M):
+            y[m] = td.sum(td.max(td.take(x[m, e], e, g * K + r), r), g)
+        """
+    kernel, shape = snippet(body, "x: In[f32, M, 8 * K], y: Out[f32, M]"), {"M": 999, "K": size}
+    assert OuterAxes(problem_of(kernel, shape).kernel, shape).names == {outer}

@@ -11,8 +11,11 @@ from tiledsl.errors import KernelError
 from tiledsl.ir import tile
 from tiledsl.ir.expr import Expr, sym
 
+from ..symbolic import as_expression
+
 UNROLL_LIMIT = 64  # copies of one statement
 _SHORT = 4  # so few lanes are better unrolled
+_SMALL = 512  # lanes of a tile: fewer take less time than a trip takes to start
 
 
 def batch_axes(dot: tile.Dot) -> set[str]:
@@ -38,7 +41,7 @@ class OuterAxes:
         self.axes = tile.axes_of(kernel)
         self.names: set[str] = set()
         self._kernel, self._shape = kernel, shape
-        self._stmts = tile.walk(kernel.body)
+        self._stmts, self._sources = tile.walk(kernel.body), flow.definitions(kernel.body)
         self._rows = {
             stmt.axis.name: row for stmt in self._stmts if isinstance(stmt, tile.Steps) for row in self._spanned(stmt)
         }
@@ -49,7 +52,7 @@ class OuterAxes:
             for axes in self._tiles(stmt):
                 while len(inner := sorted(axes - self.names)) > 2:
                     copies = prod(self.extent(name) for name in axes & self.names if self._unrolls(name))
-                    self._add(min(inner, key=partial(self._worth, copies=copies)))
+                    self._add(min(inner, key=partial(self._worth, inner=inner, copies=copies)))
 
     def extent(self, name: str) -> int:
         return max(self.axes[name].extent.evaluate(self._shape), 0)
@@ -95,27 +98,50 @@ class OuterAxes:
     def _unrolls(self, name: str) -> bool:
         return any(self._must_unroll(name, tasks) for tasks in self._kernel.body)
 
-    def _worth(self, name: str, copies: int) -> tuple[int, ...]:
+    def _worth(self, name: str, inner: list[str], copies: int) -> tuple[int, ...]:
         """How much an axis gains from staying a row or a lane: most if it must, then by the cube, then by memory.
 
-        The tile has so many `copies` already.
+        The tile has these `inner` axes left, and so many `copies` already. Each copy of an axis that a take runs along
+        costs a choice, and each copy of one that runs along memory a strided read, so the longest of those stays.
+        A strided write costs more than either.
         """
-        unrolls, size = self._unrolls(name), self.extent(name)
-        accesses = [stmt.index for stmt in self._stmts if isinstance(stmt, tile.Load | tile.Store)]
-        depths = [at for index in accesses for at, place in enumerate(reversed(index)) if name in _named(place)]
+        unrolls, size, kind = self._unrolls(name), self.extent(name), self.axes[name].kind
+        accesses = [stmt for stmt in self._stmts if isinstance(stmt, tile.Load | tile.Store | tile.Take)]
+        indices = [stmt.index for stmt in accesses if not isinstance(stmt, tile.Take)]
+        depths = [at for index in indices for at, place in enumerate(reversed(index)) if name in _named(place)]
+        dense = [stmt for stmt in accesses if self._is_dense(stmt, name)]
+        is_long = kind == "whole" and size > _SHORT
         return (
             any(isinstance(stmt, tile.TopK) and name in self._ranked(stmt) for stmt in self._stmts),
             unrolls and (size * copies > UNROLL_LIMIT or name in self._rows.values()),
             any(isinstance(stmt, tile.Dot) and name in self._spanned(stmt) for stmt in self._stmts),
-            self.axes[name].kind == "tiled"  # the steps of a top-k wait for each other, so it needs many rows
-            and any(isinstance(stmt, tile.TopK) and name in stmt.at.axes for stmt in self._stmts),
-            size > _SHORT and any(isinstance(stmt, tile.Take) and stmt.axis == name for stmt in self._stmts),
-            not (self.axes[name].kind == "whole" and size <= _SHORT),
+            kind == "tiled" and self._needs_rows(name, [each for each in inner if each != name]),
+            is_long and unrolls and any(isinstance(stmt, tile.Store) for stmt in dense),
+            size if is_long and (self._is_taken(name) or (unrolls and dense)) else 0,
+            is_long or kind != "whole",
+            bool(dense),
             0 in depths,
             unrolls,
             name in self._rows,
             -min(depths, default=tile.MOST_AXES),
         )
+
+    def _needs_rows(self, name: str, others: list[str]) -> bool:
+        """Whether one row is too little for a trip: a top-k's steps wait for each other, or the tile is small."""
+        if any(isinstance(stmt, tile.TopK) and name in stmt.at.axes for stmt in self._stmts):
+            return True
+        are_whole = all(self.axes[each].kind == "whole" for each in others)
+        is_on_chip = are_whole and all(self._unrolls(each) or self._is_taken(each) for each in others)
+        return is_on_chip and prod(map(self.extent, others)) < _SMALL
+
+    def _is_taken(self, name: str) -> bool:
+        return any(isinstance(stmt, tile.Take) and name in (stmt.axis, *_named(stmt.index)) for stmt in self._stmts)
+
+    def _is_dense(self, access: tile.Load | tile.Store | tile.Take, name: str) -> bool:
+        """Whether the next position along an axis is the next element."""
+        places = (access.index,) if isinstance(access, tile.Take) else access.index[-1:]
+        found = (place if isinstance(place, Expr) else as_expression(place, self._sources) for place in places)
+        return any(each and abs(each.coefficient(name)) == 1 for each in found)
 
     def _must_unroll(self, name: str, tasks: tile.Tasks) -> bool:
         """Whether the lanes of a whole axis meet, in a reduction or in memory, and so cannot be tasks of their own."""

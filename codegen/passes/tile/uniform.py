@@ -1,4 +1,4 @@
-"""Turns an index that is the same in all lanes of a tile into a scalar."""
+"""Turns an integer tile in an index into an expression, if it is the same in all lanes or moves by even steps."""
 
 from __future__ import annotations
 
@@ -20,7 +20,10 @@ from ..symbolic import as_expression
 
 
 def scalarise_indices(program: sir.Program, options: Options) -> sir.Program:
-    """Loads `scale[n.pos // 128, g]` once for a tile that lies within one group of 128, and not once for each lane."""
+    """Loads `scale[n.pos // 128, g]` once for a tile that lies within one group of 128, and not once for each lane.
+
+    What is left of `x[m, g * 32 + r]` once `g` is an outer axis becomes a plain index too.
+    """
     context = Context(program, options)
     return context.rewrite(lambda phase: _body(phase.body, flow.definitions(phase.body), frozenset(), context))
 
@@ -38,7 +41,7 @@ def group_of(place: Place, sources: Mapping[str, Stmt], op: str = "floordiv") ->
 def _body(body: Body, sources: Mapping[str, Stmt], unaligned: frozenset[str], context: Context) -> Body:
     """The tiles of the `unaligned` axes may start anywhere."""
     result: list[Stmt] = []
-    for stmt in body:
+    for stmt in (_straightened(each, sources, context) for each in body):
         if isinstance(stmt, sir.Load):
             result += _load(stmt, sources, unaligned, context)
             continue
@@ -46,6 +49,24 @@ def _body(body: Body, sources: Mapping[str, Stmt], unaligned: frozenset[str], co
         inside = partial(_body, sources=sources, unaligned=unaligned | drifting, context=context)
         result.append(map_bodies(stmt, inside))
     return tuple(result)
+
+
+def _straightened(stmt: Stmt, sources: Mapping[str, Stmt], context: Context) -> Stmt:
+    """Only outside its dim, or where it is dead, does an integer tile act otherwise than `c * axis + scalar`."""
+    if not isinstance(stmt, sir.Load | sir.Store) or context.tensors[stmt.tensor].sliced:
+        return stmt
+    axes = [axis for place in stmt.index for axis in context.tile_axes(place)]
+
+    def straight(place: Place, extent: Expr) -> Place:
+        if not (isinstance(place, Value) and len(place.axes) == 1 and (found := as_expression(place, sources))):
+            return place
+        (axis,) = place.axes
+        rest = found - ex.sym(axis) * found.coefficient(axis)
+        is_even = rest != found and not context.tile_axes(rest) and axes.count(axis) == 1
+        is_live = rest.symbols() <= {*context.program.dims, *context.axes}
+        return found if is_even and is_live and all(map(context.facts.assume, (found, extent - 1 - found))) else place
+
+    return replace(stmt, index=tuple(map(straight, stmt.index, context.tensors[stmt.tensor].shape)))
 
 
 def is_aligned(loop: sir.Steps, context: Context) -> bool:
