@@ -70,7 +70,8 @@ def test_unique(dtype):
     check(cann_bench.unique, torch.unique, x, return_inverse=True)
 
 
-def test_unique_of_integers_that_a_table_just_spans():
+def test_unique_of_integers_that_a_table_just_spans(monkeypatch):
+    monkeypatch.setenv("TILEDSL_SOC", "Ascend910B2")  # which has the least room for the table
     low = -(2**40)
     x = low + torch.randint(2**18, (9000,)) // 1000 * 1000
     x[0], x[-1] = low, low + 2**18 - 1

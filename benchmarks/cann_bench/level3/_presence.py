@@ -82,7 +82,9 @@ def read_off(
     j, k, w, own = td.whole(BLOCK), td.whole(BLOCK), td.whole(W), td.whole(BLOCK // 32)
     pack(seen, words)
     for b in td.tasks(td.each(32 * W // BLOCK)):
-        start, counts = td.sum(ones(words[w]), w, where=32 * w.pos < b * BLOCK), ones(words[b * (BLOCK // 32) + own])
+        start, counts = td.zeros(i32), ones(words[b * (BLOCK // 32) + own])
+        for u in td.steps(W, stop=b * (BLOCK // 32)):
+            start += td.sum(ones(words[u]), u)
         starts[b * (BLOCK // 32) + own] = start + td.cumsum(counts, own) - counts
         code = b * BLOCK + td.topk(seen[b * BLOCK + j].to(f32), j, into=k)[1]
         values = mirrored(code - 2**15).to(td.i16).view(T) if low is None else code.to(T) + low[()]
