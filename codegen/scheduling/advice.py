@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from itertools import count
 
 from tiledsl.errors import ScheduleError, TiledslError
 from tiledsl.schedule import Schedule
@@ -18,19 +19,22 @@ Complete = Callable[[Problem, Schedule], Schedule]  # raises if the schedule can
 
 _SHORTEST = 16  # of the sizes that are tried for a whole axis
 _MOST_DIMS = 3  # that are tried
+_USUAL_LOWERINGS = 4  # in completing one schedule
 
 
 def advised(error: ShortageError, problem: Problem, given: Schedule, complete: Complete) -> ScheduleError:
     """The error with the smallest change to `given` that fits or, if none does, with what the kernel needs at least."""
+    traits, searches = Knobs(problem).traits, count(1)
 
     def fitted(schedule: Schedule, at: Problem = problem) -> Schedule | None:
-        with suppress(TiledslError):
-            return complete(at, schedule)
+        if next(searches) * _USUAL_LOWERINGS <= traits.most_lowerings:
+            with suppress(TiledslError):
+                return complete(at, schedule)
         return None
 
     if fix := next(_changes(given, isinstance(error, CapacityError), fitted), None):
         return ScheduleError(f"under this schedule, {error.cause}", fix, error.span)
-    lean, cause = leanest(Knobs(problem).traits), error.cause
+    lean, cause = leanest(traits), error.cause
     try:
         return ScheduleError(cause, f"use '{complete(problem, lean)}', which fits", error.span)
     except TiledslError as least:
@@ -57,7 +61,7 @@ def advised(error: ShortageError, problem: Problem, given: Schedule, complete: C
 def _changes(given: Schedule, is_memory: bool, fitted: Callable[[Schedule], Schedule | None]) -> Iterator[str]:
     """The changes to a schedule that fit, the smallest first."""
     for most in reversed(range(1, max(given.stages.values(), default=1))):
-        fewer = Schedule(stages={name: most for name, count in given.stages.items() if count > most})
+        fewer = Schedule(stages={name: most for name, stages in given.stages.items() if stages > most})
         if fitted(given | fewer):
             yield f"use fewer stages: '{fewer}' fits"
     untiled = replace(given, tile={}, inner={})

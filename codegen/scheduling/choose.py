@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache, reduce
 from itertools import islice
+from math import inf
 from operator import or_
 from typing import TYPE_CHECKING
 
@@ -101,6 +102,8 @@ class _Choice:
         self._lowered: dict[Schedule, core.Program | ScheduleError] = {}
         self._guesses: dict[Schedule, Schedule] = {}  # for each schedule that fits, the choices that it follows from
         self._estimates: dict[Schedule, Estimate] = {}
+        self._is_tiled = knobs.traits.tile.keys() <= partial.tile.keys()
+        self._most = inf if self._is_tiled else knobs.traits.most_lowerings
 
     def make(self) -> tuple[Schedule, core.Program]:
         knobs, partial = self._knobs, self._partial
@@ -114,16 +117,20 @@ class _Choice:
         if not self._guesses:
             *_, error = self._lowered.values()
             short = any(isinstance(outcome, ShortageError) for outcome in self._lowered.values())
-            if short and knobs.traits.tile.keys() <= partial.tile.keys() and (small := self._fit(guesses[0] | SMALL)):
+            if short and self._is_tiled and (small := self._fit(guesses[0] | SMALL)):
                 return small, self._program(small)
-            if short and not closed and (slower := _fall_back(guesses[0], partial, knobs, self._lowered)):
+            if short and not closed and (slower := self._fall_back(guesses[0])):
                 return slower
             assert isinstance(error, ScheduleError)
             raise error
         best = self._fastest(self._guesses)
-        if not (closed or partial.tile):
+        if not (closed or partial.tile or self._is_spent):
             best = self._improved(best)
         return best, self._program(best)
+
+    @property
+    def _is_spent(self) -> bool:
+        return len(self._lowered) >= self._most
 
     def _try_guesses(self, by_task_loop: list[list[Schedule]]) -> list[Schedule]:
         """Tries each task loop's guesses beside the best so far of the others. Gives those of the last round."""
@@ -138,12 +145,32 @@ class _Choice:
     def _fit(self, guess: Schedule) -> Schedule | None:
         """The complete schedule that a guess leads to, once it is shrunk to fit."""
         schedule = self._knobs.complete(guess | self._partial)
-        for schedule, outcome in _shrinking(guess, self._partial, self._knobs, self._lowered):
-            self._lowered[schedule] = outcome
+        for schedule, outcome in self._shrunk(guess):
             if isinstance(outcome, core.Program):
                 kept = Schedule(tile=schedule.tile, buffers=schedule.buffers, buffers_of=schedule.buffers_of)
                 self._guesses[schedule] = guess | kept
         return schedule if schedule in self._guesses else None
+
+    def _shrunk(self, guess: Schedule) -> Iterator[tuple[Schedule, core.Program | ScheduleError]]:
+        """As `_shrinking`, for as long as lowerings are left."""
+        tries = _shrinking(guess, self._partial, self._knobs, self._lowered)
+        while not self._is_spent and (tried := next(tries, None)):
+            self._lowered.update([tried])
+            yield tried
+
+    def _fall_back(self, guess: Schedule) -> tuple[Schedule, core.Program] | None:
+        """The first of the slower schedules that lowers. If even the leanest overflows a memory, no other is tried."""
+        lean, least = next(_shrinking(leanest(self._knobs.traits), self._partial, self._knobs, {}))
+        if isinstance(least, CapacityError):
+            return None
+        for slower in fallbacks(guess, self._knobs.traits):
+            for schedule, outcome in self._shrunk(slower):
+                if isinstance(outcome, core.Program):
+                    return schedule, outcome
+        if self._is_spent and isinstance(least, core.Program):
+            note = f"the kernel is so long that only {self._most} schedules were tried, so its tiles are the smallest"
+            return lean, replace(least, notes=(*least.notes, note))
+        return None
 
     def _program(self, schedule: Schedule) -> core.Program:
         program = self._lowered[schedule]
@@ -179,21 +206,6 @@ class _Choice:
 
     def _priced(self, guess: Schedule, schedule: Schedule) -> Priced:
         return Priced(guess, Start(schedule, self._estimate(schedule)), self._program(schedule))
-
-
-def _fall_back(
-    guess: Schedule, partial: Schedule, knobs: Knobs, tried: dict[Schedule, core.Program | ScheduleError]
-) -> tuple[Schedule, core.Program] | None:
-    """The first of the slower schedules that lowers. If even the leanest overflows a memory, no other is tried."""
-    _, outcome = next(_shrinking(leanest(knobs.traits), partial, knobs, {}))
-    if isinstance(outcome, CapacityError):
-        return None
-    for slower in fallbacks(guess, knobs.traits):
-        for schedule, outcome in _shrinking(slower, partial, knobs, tried):
-            if isinstance(outcome, core.Program):
-                return schedule, outcome
-            tried[schedule] = outcome
-    return None
 
 
 def _shrinking(

@@ -34,6 +34,9 @@ from ..problem import Problem
 
 _Item = TypeVar("_Item")
 
+_MOST_LOWERED = 15_000  # operations, over all the schedules that one search lowers
+_FEWEST_LOWERINGS = 4
+
 
 @dataclass(frozen=True, slots=True)
 class Loop:
@@ -151,6 +154,11 @@ class Traits:
     def task_count(self, tiles: Mapping[str, int]) -> int:
         """The tasks of the largest task loop, with every axis folded."""
         return max((prod(self.trips(name, tiles) for name in names) for names in self.tasks), default=0)
+
+    @property
+    def most_lowerings(self) -> int:
+        """How many schedules a search may lower. Only a kernel that unrolls to many operations gets that far."""
+        return max(_MOST_LOWERED // max(len(walk(self.task_loops)), 1), _FEWEST_LOWERINGS)
 
     def spare_parts(self, name: str, tiles: Mapping[str, int], cores: int) -> int:
         """Into how many parts a loop can be split before its task loop has more tasks than there are cores."""

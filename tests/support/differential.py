@@ -11,6 +11,7 @@ from tiledsl.chips import find_chip
 from tiledsl.codegen.pipeline import lower
 from tiledsl.codegen.problem import Problem
 from tiledsl.codegen.scheduling.choose import choose
+from tiledsl.codegen.scheduling.traits import traits_of
 from tiledsl.frontend import parse
 from tiledsl.language.eager import run_eager
 from tiledsl.runtime.case import Case
@@ -62,7 +63,8 @@ def _schedule(problem, rng):
     """A random one or, now and then and whenever those tiles are too large, the one that a user would get."""
     if rng.random() < 0.9:
         with contextlib.suppress(AssertionError):
-            return random_schedule(problem, rng, largest=rng.choice([64, 64, 128, 256]))[0]
+            draws = min(40, traits_of(problem).most_lowerings // 8)  # a long kernel is slow to refuse
+            return random_schedule(problem, rng, rng.choice([64, 64, 128, 256]), draws)[0]
     return choose(problem, Schedule())[0]
 
 

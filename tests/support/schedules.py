@@ -3,7 +3,7 @@
 import random
 from dataclasses import replace
 
-from tiledsl.codegen.scheduling.choose import choose
+from tiledsl.codegen.scheduling.choose import choose_plainly
 from tiledsl.codegen.scheduling.knobs import Knobs
 from tiledsl.codegen.scheduling.knobs.drain import DrainKnob
 from tiledsl.codegen.scheduling.knobs.flatten import FlattenKnob
@@ -20,16 +20,16 @@ from tiledsl.schedule import Order, Reuse, Schedule
 MOST_TRIPS = 400  # of one loop, so that a long row is not cut into crumbs
 
 
-def random_schedule(problem, rng, largest=None):
+def random_schedule(problem, rng, largest=None, draws=40):
     """A complete schedule, drawn by a `random.Random`, that lowers; and its program. `largest` caps tiles."""
     knobs = Knobs(problem)
     refusals = []
-    for _ in range(40):
+    for _ in range(draws):
         try:
-            return choose(problem, _with_flatten(_draw(knobs, rng, largest), knobs, rng))
+            return choose_plainly(problem, _with_flatten(_draw(knobs, rng, largest), knobs, rng), None)
         except ScheduleError as error:
             refusals.append(error.cause)
-    raise AssertionError(f"no legal schedule in 40 draws: {refusals[-3:]}")
+    raise AssertionError(f"no legal schedule in {draws} draws: {refusals[-3:]}")
 
 
 def _draw(knobs, rng, largest=None):

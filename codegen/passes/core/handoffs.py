@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import NamedTuple
 
 from tiledsl.ir import core
@@ -22,7 +23,7 @@ class Scope:
     at: list[int] = field(default_factory=list)
     stages: list[int] = field(default_factory=list)
 
-    @property
+    @cached_property
     def phase(self) -> int:
         """How many rendezvous of all cores come before it."""
         if self.parent is None:
@@ -67,14 +68,14 @@ class HandOff:
     def kind(self) -> tuple[core.Pipe, core.Pipe, Side, bool, int, bool]:
         return self.producer, self.consumer, self.side, self.crosses, self.copies, self.page is None
 
-    @property
+    @cached_property
     def skewed(self) -> bool:
         """Whether other stages or trips of a pipeline run while it is held."""
         during = self.scope.body[self.filled.first : self.emptied.last + 1]
         spans_trips = any(isinstance(stmt, core.Loop) and stmt.continues for stmt in during)
         return spans_trips or self.filled.start != self.emptied.end
 
-    @property
+    @cached_property
     def held(self) -> range:
         """The part of the program in which a slot is taken. If it is skewed, that is all of its pipeline."""
         if self.skewed:
@@ -164,22 +165,23 @@ def fill_together(hand_offs: list[HandOff], thrifty: bool = False) -> list[HandO
     unless it must be `thrifty` with those flags.
     """
     joined: list[HandOff] = []
+    alike: dict[object, list[int]] = {}  # places in `joined`
     for new in hand_offs:
-        for old in joined:
-            is_alike = old.scope is new.scope and (old.kind, old.page) == (new.kind, new.page)
-            if not is_alike or (old.crosses and old.emptied != new.emptied and not thrifty):
-                continue
-            filled, emptied = _union(old.filled, new.filled), _union(old.emptied, new.emptied)
-            if filled and emptied and filled.last < emptied.first:
-                old.buffers, old.filled, old.emptied = old.buffers + new.buffers, filled, emptied
+        stages = new.filled.start, new.filled.end, new.emptied.start, new.emptied.end
+        together = new.emptied if new.crosses and not thrifty else None
+        places = alike.setdefault((new.scope, new.kind, new.page, stages, together), [])
+        for at in places:
+            old = joined[at]
+            if max(old.filled.last, new.filled.last) < min(old.emptied.first, new.emptied.first):
+                filled, emptied = _union(old.filled, new.filled), _union(old.emptied, new.emptied)
+                joined[at] = replace(old, buffers=old.buffers + new.buffers, filled=filled, emptied=emptied)
                 break
         else:
-            joined.append(HandOff(**vars(new)))
+            places.append(len(joined))
+            joined.append(replace(new))
     return joined
 
 
-def _union(a: Hold, b: Hold) -> Hold | None:
-    """Both as one, if they are in the same stages."""
-    if (a.start, a.end) != (b.start, b.end):
-        return None
-    return a._replace(first=min(a.first, b.first), last=max(a.last, b.last))
+def _union(a: Hold, b: Hold) -> Hold:
+    """Two holds in the same stages, as one."""
+    return Hold(min(a.first, b.first), max(a.last, b.last), a.start, a.end)

@@ -60,14 +60,15 @@ def packable(phase: sir.Body, context: Context) -> Iterator[Operand]:
     statements = walk(phase)
     operands = dict.fromkeys(value for stmt in statements if isinstance(stmt, tile.Dot) for value in (stmt.a, stmt.b))
     inputs = {tensor.name for tensor in context.program.tensors if tensor.role == "in"}
+    defined = {each.name for stmt in statements for each in (*stmt.results, *stmt.parameters)}
     for value in (value for value in operands if len(value.axes) == 2):
-        recipe = _recipe(value, statements)
+        recipe = _recipe(value, statements, defined)
         loads = [stmt for stmt in recipe if isinstance(stmt, sir.Load)]
         main = max(loads, key=lambda load: len(load.result.axes), default=None)
         if not main or len(main.result.axes) < 2 or any(load.tensor not in inputs for load in loads):
             continue
         is_gathered = any(index.axes for index in flow.values_read(main))
-        if (main.result == value and not is_gathered) or may_be_dead(value, phase, context):
+        if (main.result == value and not is_gathered) or may_be_dead(value, recipe, context):
             continue
         lane, _ = lane_axis(main, context) or (value.axes[-1], 0)
         used = set[str]().union(*map(flow.symbols, recipe))
@@ -75,9 +76,8 @@ def packable(phase: sir.Body, context: Context) -> Iterator[Operand]:
         yield Operand(value, recipe, main.tensor, (*each, *sorted(value.axes, key=lane.__eq__)), is_gathered)
 
 
-def _recipe(value: Value, statements: list[sir.Stmt]) -> sir.Body:
+def _recipe(value: Value, statements: list[sir.Stmt], defined: set[str]) -> sir.Body:
     """The statements that a value needs; none if one of them is more than a load or elementwise work."""
-    defined = {each.name for stmt in statements for each in (*stmt.results, *stmt.parameters)}
     needed, found = {value.name}, list[sir.Stmt]()
     for stmt in reversed(statements):
         if isinstance(stmt, sir.Load | tile.Op | tile.Full | tile.Scalar | tile.Pos) and stmt.result.name in needed:
