@@ -167,7 +167,7 @@ def as_margin(mask: Value, sources: Mapping[str, sir.Stmt], context: Context) ->
             return None
 
 
-def as_expression(value: Value, sources: Mapping[str, sir.Stmt], depth: int = _DEPTH) -> Expr | None:
+def as_expression(value: Value, sources: Mapping[str, sir.Stmt | tile.Stmt], depth: int = _DEPTH) -> Expr | None:
     """An integer tile in an index, a bound or a mask as an expression of positions and scalars, if it is one."""
     if value.dtype not in (i32, i64) or not depth:
         return None
