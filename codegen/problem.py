@@ -114,8 +114,3 @@ def _band(size: int) -> tuple[int, int]:
     width = top // 4 if size > _LONG else max(top // 2, 1)
     high = -(-size // width) * width
     return high - width + 1, high
-
-
-def stride_name(tensor: str, dim: int) -> str:
-    """The run-time argument that holds one stride, in elements, of a tensor that is not contiguous."""
-    return f"{tensor}.stride{dim}"

@@ -11,17 +11,17 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from tiledsl.chips import Chip
-from tiledsl.codegen.problem import Invariance
 from tiledsl.dtypes import DType, parse_dtype
 from tiledsl.errors import CheckError, InputError, KernelError, Span
-from tiledsl.ir import tile
 from tiledsl.language.signature import Signature, Specialisation, plain_function, signature_of
 from tiledsl.language.source import file_lines
 from tiledsl.runtime.binding import Parameters
 from tiledsl.schedule import Schedule
 
 if TYPE_CHECKING:
+    from tiledsl.codegen.problem import Invariance
     from tiledsl.frontend.replay import Replay
+    from tiledsl.ir import tile
     from tiledsl.runtime.captures import Captures
     from tiledsl.runtime.executable import Executable
 
@@ -42,6 +42,8 @@ class Options:
 
     @property
     def invariance(self) -> Invariance | None:
+        from tiledsl.codegen.problem import Invariance
+
         return Invariance(self.batch_invariant, self.schedule or Schedule()) if self.batch_invariant else None
 
 

@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypedDict, TypeVar, Unpack, cas
 
 from tiledsl.chips import Chip, find_chip
 from tiledsl.codegen.forms import OUTPUT_FORMS, as_text
-from tiledsl.codegen.problem import Problem
 from tiledsl.definition import Definition, Options, default_dtypes, named_dims, named_dtypes
 from tiledsl.errors import InputError
 from tiledsl.language.symbols import DTypeVar
@@ -33,6 +32,7 @@ if TYPE_CHECKING:
     from tiledsl.codegen.emit.pypto_tensor import Module
     from tiledsl.codegen.explain import Explanation
     from tiledsl.codegen.gym import Export
+    from tiledsl.codegen.problem import Problem
     from tiledsl.variants import Plan, Variants
 
 Dims = Mapping[Any, int] | None
@@ -498,6 +498,8 @@ class Kernel:
         return defaults | dict(self._options.dtypes) | named_dtypes(signature, dtype)
 
     def _problem(self, tensors: Sequence[Any], shape: Dims, dtype: object, arguments: Scalars) -> Problem:
+        from tiledsl.codegen.problem import Problem
+
         signature = self._definition.signature
         forms = {name: form_of(name, tensor) for name, tensor in self._parameters.name_tensors(tensors).items()}
         dims = _as_dims(shape)

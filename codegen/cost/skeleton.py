@@ -9,9 +9,10 @@ from typing import assert_never
 from tiledsl.errors import InputError
 from tiledsl.ir import calls, core, registers, sorting
 from tiledsl.ir.expr import Expr, const
+from tiledsl.ir.interface import stride_name
 from tiledsl.ir.tile import Side
 
-from ..problem import Problem, stride_name
+from ..problem import Problem
 from .assume import assume_most_work, has_unknowns, lookup_of
 from .data import Data, Lookup, data_of
 from .scalar import ScalarWork, Tally, changed_by

@@ -8,16 +8,19 @@ import numbers
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from types import FunctionType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tiledsl.dtypes import HOLDERS, DType, f32, i32, i64, u8
 from tiledsl.errors import InputError, KernelError, Span
 from tiledsl.ir.expr import Atom, Expr, const
-from tiledsl.ir.tile import Argument, Kernel, Role
+from tiledsl.ir.interface import Argument, Role
 from tiledsl.language.source import file_lines
 from tiledsl.language.symbols import Cards, ConstType, DTypeVar, Extreme, Starred, TensorType, as_number, dim_expr
+
+if TYPE_CHECKING:
+    from tiledsl.ir.tile import Kernel
 
 _SCALAR_DTYPES: dict[object, DType] = {f32: f32, i32: i32, i64: i64, float: f32, int: i32}
 _CONSTANT_KINDS: dict[object, Any] = {bool: bool | np.bool_, int: numbers.Integral, float: numbers.Real, str: str}

@@ -15,7 +15,7 @@ import numpy as np
 from tiledsl.dtypes import HOLDERS, DType, bool_, f32, i32, parse_dtype
 from tiledsl.errors import KernelError
 from tiledsl.ir.expr import Expr, as_expr, sym
-from tiledsl.ir.tile import Role
+from tiledsl.ir.interface import Role
 
 # While a kernel is parsed or run eagerly, its dtype variables have values. In the eager run so have its dims.
 BOUND_DTYPES: ContextVar[Mapping[str, DType] | None] = ContextVar("BOUND_DTYPES", default=None)

@@ -11,10 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tiledsl.codegen.problem import stride_name
 from tiledsl.dtypes import DTYPES, DType, e8m0, f4e2m1, f32, i4, parse_dtype, u8
 from tiledsl.errors import InputError
-from tiledsl.ir.tile import Argument
+from tiledsl.ir.interface import Argument, stride_name
 from tiledsl.language.signature import Signature
 from tiledsl.runtime.layout import Shape, dense_strides, is_nested, usable_strides
 

@@ -20,11 +20,11 @@ import numpy as np
 
 from tiledsl.chips.hardware import ALIGNMENT
 from tiledsl.codegen.emit import ascendc
-from tiledsl.codegen.problem import stride_name
 from tiledsl.dtypes import f32, i32, i64
 from tiledsl.errors import CheckError, InputError, Span, TiledslError, ToolchainError
 from tiledsl.ir import core
 from tiledsl.ir.expr import round_up
+from tiledsl.ir.interface import stride_name
 from tiledsl.runtime import build, emulator
 from tiledsl.runtime.case import Case, require_form
 from tiledsl.runtime.device import Device, Library

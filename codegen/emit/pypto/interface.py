@@ -9,9 +9,9 @@ from typing import NamedTuple
 from tiledsl.dtypes import f32
 from tiledsl.ir import core, tile
 from tiledsl.ir.expr import ZERO, Expr, sym
+from tiledsl.ir.interface import stride_name
 
 from ...names import Names, identifier
-from ...problem import stride_name
 from .scalars import Printer
 from .text import Lines, number, unsupported
 

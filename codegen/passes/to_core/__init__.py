@@ -12,10 +12,10 @@ from tiledsl.ir import core, tile
 from tiledsl.ir import expr as ex
 from tiledsl.ir import scheduled as sir
 from tiledsl.ir.expr import ONE, ZERO, Expr
+from tiledsl.ir.interface import stride_name
 from tiledsl.ir.scheduled import Memory, placed, view_of
 from tiledsl.ir.statement import walk
 
-from ...problem import stride_name
 from ..accesses import remote_reads
 from ..context import Context, Options
 from ..core.fractals import with_fresh_operands

@@ -18,6 +18,9 @@ from tiledsl.dtypes import DType
 from tiledsl.errors import Span
 from tiledsl.ir import statement
 from tiledsl.ir.expr import Expr
+from tiledsl.ir.interface import MOST_AXES as MOST_AXES
+from tiledsl.ir.interface import Argument as Argument
+from tiledsl.ir.interface import Role as Role
 from tiledsl.ir.reductions import REDUCTIONS, Atomic, Reduction
 from tiledsl.ir.statement import NAMES_AXES, PURE, Branch, Computation, Directive, Effects, Loop, Statement
 from tiledsl.ir.statement import Carry as Carry
@@ -25,10 +28,7 @@ from tiledsl.ir.statement import Merge as Merge
 from tiledsl.ir.statement import Place as Place
 from tiledsl.ir.statement import Value as Value
 
-Role = Literal["in", "out", "inout", "scratch"]
 Side = Literal["cube", "vector"]
-
-MOST_AXES = 4  # of one value; lowering leaves two
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,15 +41,6 @@ class Tensor:
     shape: tuple[Expr, ...]
     packs: DType | None = None
     sliced: bool = False  # whether its first dim counts cards, each of which holds one slice
-
-
-@dataclass(frozen=True, slots=True)
-class Argument:
-    """A scalar parameter: `f32`, `i32` or `i64`."""
-
-    name: str
-    dtype: DType
-    default: float | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,8 +11,8 @@ from types import FrameType
 import numpy as np
 
 from tiledsl.ir import ops
+from tiledsl.ir.interface import MOST_AXES
 from tiledsl.ir.ops import Array
-from tiledsl.ir.tile import MOST_AXES
 from tiledsl.language.eager import frames
 from tiledsl.language.eager.memory import check_promises
 from tiledsl.language.eager.state import CarriedInt, Lanes, Run, current_run, refusal, user_frame

@@ -11,8 +11,8 @@ import numpy as np
 
 from tiledsl.dtypes import HOLDERS, DType, bool_, f32, i32, i64
 from tiledsl.ir import ops
+from tiledsl.ir.interface import MOST_AXES
 from tiledsl.ir.ops import Array
-from tiledsl.ir.tile import MOST_AXES
 from tiledsl.language import derived
 from tiledsl.language.eager.state import (
     CarriedInt,
