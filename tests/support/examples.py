@@ -356,7 +356,9 @@ def _targets(rng, M, N):
 @example("M N", *ROWS[:-1], special=_targets, library="cross_entropy")
 def cross_entropy(logits, target, ignore_index):
     chances = _softmax(logits)[np.arange(len(target)), np.maximum(target, 0)]
-    return np.where(target != ignore_index, -np.log(chances), 0), np.log(np.exp(logits).sum(-1))
+    peak = logits.max(-1)
+    rest = np.log(np.exp(logits - peak[:, None]).sum(-1))
+    return np.where(target != ignore_index, -np.log(chances), 0), peak, rest
 
 
 @example("M N", *ROWS, library="norm_backward", fixed={"dtotal": None})
