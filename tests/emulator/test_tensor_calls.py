@@ -58,6 +58,10 @@ CALLS = {
     "Duplicate(Z, 7.0f, 16, 1, 2, 8)": rows(np.full((2, 8), 7), 16),
     "uint64_t m[] = {0b1101, 0}; Adds(Z, X, 1.0f, m, 1, {})": [x[0] + 1, UNTOUCHED, x[2] + 1, x[3] + 1],
     "SetMaskCount(); SetVectorMask<float>(0, 70); Add<float, false>(Z, X, Y, MASK_PLACEHOLDER, 1, {})": (x + y)[:70],
+    "SetMaskCount(); SetVectorMask<float>(0, 96); Copy<float, false>(Z, X, MASK_PLACEHOLDER, 1, {1, 8, 8, 8})": (
+        rows_x[:12, :8].ravel()
+    ),
+    "SetMaskCount(); Copy(Z, X, 70, 3, {1, 1, 10, 16})": rows(x.reshape(8, 128)[:3, :70], 80),
     "Add(Z, X, Z, 64, 16, {1, 1, 1, 0, 8, 0})": rows_x.sum(0) + UNTOUCHED,
     "Brcb(Y, X, 2, {1, 8}); THEN Sub(Z, X, Y, 64, 16, {1, 1, 0, 8, 8, 1})": (rows_x - x[:16, None]).ravel(),
     "ReduceRepeat<ReduceType::SUM>(Z, X, 50, 16, 1, 1, 8)": rows_x[:, :50].sum(1),
@@ -121,6 +125,7 @@ FAULTS = {
     "no way from UB to L1": ("unsupported", "if (!arg) DataCopy(LocalTensor<float>(TPosition::A1, 0, 8), X, 8);"),
     "misaligned operand": ("alignment", "Exp(Z, X[4 + 4 * arg], 8);"),
     "strides past the tensor": ("bounds", "Exp(Z, X, 64, 16, UnaryRepeatParams(1, 1, 9 - arg, 8));"),
+    "counted repeats past the tensor": ("bounds", "SetMaskCount(); Copy(Z, X, 513 - arg, 2, {1, 1, 64, 64});"),
     "gather past the tensor": (
         "bounds",
         "Duplicate(AS(uint32_t, Y), uint32_t(4096 - 4 * arg), 8); THEN Gather(Z, X, AS(uint32_t, Y), 0, 8);",

@@ -39,7 +39,7 @@ void choose(void* dst, const uint8_t* bits, uint64_t first, const void* a, const
 
 void vector_unary(VectorCall call, Unary op, View dst, View src) {
     if (!is_vector_core(call)) return;
-    Walk walk(call, size_of(dst.type));
+    Walk walk(call, size_of(dst.type), 255, op == Unary::Copy);
     Input input(walk, src);
     const Operand output = walk.writes(dst);
     walk.check_overlap(output, input.operand);

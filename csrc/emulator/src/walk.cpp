@@ -47,7 +47,7 @@ void Operand::store(Run run, const uint8_t* values) const {
     });
 }
 
-Walk::Walk(const VectorCall& call, size_t widest, int64_t most_repeats)
+Walk::Walk(const VectorCall& call, size_t widest, int64_t most_repeats, bool counts_each_repeat)
     : op(Pipe::V, call.name, call.site), lanes(kRepeatBytes / widest) {
     const Extent& extent = call.extent;
     MaskRegister& mask = core_local<MaskRegister>();
@@ -62,12 +62,20 @@ Walk::Walk(const VectorCall& call, size_t widest, int64_t most_repeats)
     } else if (extent.form != Extent::Held) {
         mask = {~extent.high_bits, ~static_cast<uint64_t>(extent.value), mask.counts};
     }
-    if (mask.counts) {
+    if (mask.counts && !counts_each_repeat) {
         cover_count(static_cast<int64_t>(~mask.low_off));
         return;
     }
     op.field("repeatTime", extent.repeats, 0, most_repeats);
     repeats = extent.repeats;
+    if (mask.counts) {
+        const uint64_t count = ~mask.low_off;
+        op.field("mask", count, 0, memory_size(Space::UB) / widest);
+        for (uint64_t first = 0; repeats && first < count; first += lanes)
+            spans.push_back({0, repeats, first, std::min(lanes, count - first)});
+        if (spans.empty()) repeats = 0;
+        return;
+    }
     cover_bits(~mask.high_off & ones(lanes - 64), ~mask.low_off & ones(lanes));
 }
 

@@ -34,8 +34,9 @@ struct Operand {
 
 class Walk {
 public:
-    // `widest` is the size of the widest element, which sets the lanes of a repeat.
-    Walk(const VectorCall& call, size_t widest, int64_t most_repeats = 255);
+    // `widest` is the size of the widest element, which sets the lanes of a repeat. In counter mode the mask
+    // counts the elements of the whole call, or if the call `counts_each_repeat`, those of one repeat.
+    Walk(const VectorCall& call, size_t widest, int64_t most_repeats = 255, bool counts_each_repeat = false);
 
     Operand reads(View view) { return open(Access::Read, view); }
     Operand writes(View view) { return open(Access::Write, view); }
