@@ -84,6 +84,11 @@ CALLS = {
     + 96,
     "Duplicate(AS(uint32_t, Y), 64u, 8); THEN Gatherb(Z, X, AS(uint32_t, Y), 1, {})": np.tile(x[16:24], 8),
     "Cast(AS(half, Z), X, RoundMode::CAST_NONE, 100)": bits(x[:100].astype(np.float16)),
+    "Cast(AS(half, Y), X, RoundMode::CAST_NONE, 128); THEN"
+    " Cast<int4b_t, half>(AS(int4b_t, X), AS(half, Y), RoundMode::CAST_RINT, 128, 1, {1, 1, 2, 8}); THEN"
+    " Cast<half, int4b_t>(AS(half, Z), AS(int4b_t, X), RoundMode::CAST_NONE, 128)": bits(
+        x[:128].clip(-8, 7).astype(np.float16)
+    ),
     "Muls(X, X, 0.3f, 64); THEN Cast(Z, X, RoundMode::CAST_FLOOR, 64)": np.floor(x[:64] * np.float32(0.3)),
     "CreateVecIndex(AS(int, Y), 0, 80); THEN Muls(AS(int, Y), AS(int, Y), 12, 80); THEN"
     " Gather(Z, X, AS(uint32_t, Y), 4, 80)": x[1:241:3],

@@ -122,6 +122,25 @@ Round tensor_rounding(AscendC::RoundMode mode, Site site) {
     return round_of(mode);
 }
 
+// Every form of Cast. The last four arguments are strides.
+template <typename To, typename From>
+void cast_tensor(VectorCall call, const AscendC::LocalTensor<To>& dst, const AscendC::LocalTensor<From>& src,
+                 AscendC::RoundMode mode, int64_t dst_block, int64_t src_block, int64_t dst_repeat,
+                 int64_t src_repeat) {
+    if constexpr (std::is_same_v<To, half> && std::is_same_v<From, AscendC::int4b_t>) {
+        check_field("Cast from int4b_t", "roundMode", static_cast<int>(mode), 0, 0, call.site);
+        vector_unpack(call, view(dst, dst_block, dst_repeat),
+                      view(src.template ReinterpretCast<uint8_t>(), src_block, src_repeat));
+    } else if constexpr (std::is_same_v<To, AscendC::int4b_t> && std::is_same_v<From, half>) {
+        vector_pack(call, tensor_rounding<int8_t, half>(mode, call.site),
+                    view(dst.template ReinterpretCast<uint8_t>(), dst_block, dst_repeat),
+                    view(src, src_block, src_repeat));
+    } else {
+        vector_cast(call, tensor_rounding<To, From>(mode, call.site),
+                    view<tensor_casts(type_of<From>)>(dst, dst_block, dst_repeat), view(src, src_block, src_repeat));
+    }
+}
+
 }  // namespace emulator
 
 namespace AscendC {
@@ -234,46 +253,13 @@ void Copy(const LocalTensor<T>& dst, const LocalTensor<T>& src, EMULATOR_REPEATS
 template <typename T, typename U>
 void Cast(const LocalTensor<T>& dst, const LocalTensor<U>& src, RoundMode mode, int64_t count, EMULATOR_SITE) {
     using namespace emulator;
-    vector_cast({"Cast", {Extent::Count, count}, site}, tensor_rounding<T, U>(mode, site),
-                view<tensor_casts(type_of<U>)>(dst), view(src));
+    cast_tensor({"Cast", {Extent::Count, count}, site}, dst, src, mode, 1, 1, View::kPacked, View::kPacked);
 }
 
 template <typename T, typename U, bool isSetMask = true>
 void Cast(const LocalTensor<T>& dst, const LocalTensor<U>& src, RoundMode mode, EMULATOR_REPEATS(UnaryRepeatParams)) {
-    using namespace emulator;
-    vector_cast({"Cast", mask.over(repeats, isSetMask), site}, tensor_rounding<T, U>(mode, site),
-                view<tensor_casts(type_of<U>)>(dst, p.dstBlkStride, p.dstRepStride),
-                view(src, p.srcBlkStride, p.srcRepStride));
-}
-
-inline void Cast(const LocalTensor<half>& dst, const LocalTensor<int4b_t>& src, RoundMode mode, int64_t count,
-                 EMULATOR_SITE) {
-    using namespace emulator;
-    check_field("Cast from int4b_t", "roundMode", static_cast<int>(mode), 0, 0, site);
-    vector_unpack({"Cast", {Extent::Count, count}, site}, view(dst), view(src.ReinterpretCast<uint8_t>()));
-}
-
-inline void Cast(const LocalTensor<half>& dst, const LocalTensor<int4b_t>& src, RoundMode mode,
-                 EMULATOR_REPEATS(UnaryRepeatParams)) {
-    using namespace emulator;
-    check_field("Cast from int4b_t", "roundMode", static_cast<int>(mode), 0, 0, site);
-    vector_unpack({"Cast", mask.over(repeats), site}, view(dst, p.dstBlkStride, p.dstRepStride),
-                  view(src.ReinterpretCast<uint8_t>(), p.srcBlkStride, p.srcRepStride));
-}
-
-inline void Cast(const LocalTensor<int4b_t>& dst, const LocalTensor<half>& src, RoundMode mode, int64_t count,
-                 EMULATOR_SITE) {
-    using namespace emulator;
-    vector_pack({"Cast", {Extent::Count, count}, site}, tensor_rounding<int8_t, half>(mode, site),
-                view(dst.ReinterpretCast<uint8_t>()), view(src));
-}
-
-inline void Cast(const LocalTensor<int4b_t>& dst, const LocalTensor<half>& src, RoundMode mode,
-                 EMULATOR_REPEATS(UnaryRepeatParams)) {
-    using namespace emulator;
-    vector_pack({"Cast", mask.over(repeats), site}, tensor_rounding<int8_t, half>(mode, site),
-                view(dst.ReinterpretCast<uint8_t>(), p.dstBlkStride, p.dstRepStride),
-                view(src, p.srcBlkStride, p.srcRepStride));
+    emulator::cast_tensor({"Cast", mask.over(repeats, isSetMask), site}, dst, src, mode, p.dstBlkStride, p.srcBlkStride,
+                          p.dstRepStride, p.srcRepStride);
 }
 
 template <typename T>
